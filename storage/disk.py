@@ -1,0 +1,126 @@
+"""The one seam between the project and the file system.
+
+Logs and Raft do all their I/O through a `Disk`, so a test can hand them a subclass that tears a write, fails an fsync,
+fills up, or forgets whatever was not synced. Failures are plain `OSError`s here; callers decide what they mean.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+from storage import system
+
+
+class AppendFile:
+    """A file open for appending, with no buffer: after a failed write, a buffer would write its leftovers later."""
+
+    def __init__(self, disk: "Disk", path: Path) -> None:
+        self.path = path
+        self._disk = disk
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | system.BINARY_MODE, 0o666)
+
+    def write(self, data: bytes | memoryview) -> None:
+        """Append all of `data`. If this raises, any part of it may have been written."""
+        written = self._disk.write_some(self.path, self._descriptor, data)
+        while written < len(data):
+            written += self._disk.write_some(self.path, self._descriptor, memoryview(data)[written:])
+
+    def sync(self) -> None:
+        self._disk.sync_file(self.path, self._descriptor)
+
+    def truncate(self, size: int) -> None:
+        self._disk.truncate_file(self.path, self._descriptor, size)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def __enter__(self) -> "AppendFile":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Disk:
+    """The real file system."""
+
+    def open_append(self, path: Path) -> AppendFile:
+        """Open `path`, creating it if need be. A new name is durable only after `sync_directory`."""
+        return AppendFile(self, path)
+
+    def write_some(self, path: Path, descriptor: int, data: bytes | memoryview) -> int:
+        return os.write(descriptor, data)
+
+    def sync_file(self, path: Path, descriptor: int) -> None:
+        system.sync_file(descriptor)
+
+    def truncate_file(self, path: Path, descriptor: int, size: int) -> None:
+        os.ftruncate(descriptor, size)
+
+    def sync_directory(self, path: Path) -> None:
+        system.sync_directory(path)
+
+    def read(self, path: Path, position: int = 0, size: int = -1) -> bytes:
+        """Read `size` bytes, or all the rest; fewer only at the end of the file. No file stays open between reads."""
+        with open(path, "rb") as file:
+            file.seek(position)
+            return file.read(size)
+
+    def size(self, path: Path) -> int:
+        return os.path.getsize(path)
+
+    def exists(self, path: Path) -> bool:
+        return os.path.exists(path)
+
+    def names(self, directory: Path) -> list[str]:
+        return sorted(os.listdir(directory))
+
+    def make_directory(self, path: Path) -> None:
+        """Create `path` and its missing parents, durably."""
+        if not self.exists(path.parent) and path.parent != path:
+            self.make_directory(path.parent)
+        if not os.path.isdir(path):
+            os.mkdir(path)
+            self.sync_directory(path.parent)
+
+    def rename(self, source: Path, target: Path) -> None:
+        """Atomic, and replaces a file at `target`. Close the file first, or Windows refuses."""
+        os.replace(source, target)
+
+    def remove(self, path: Path) -> None:
+        """Remove a file, or a directory with all that is in it. A missing one is no error."""
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.isdir(path) and not os.path.islink(path):
+                for name in self.names(path):
+                    self.remove(path / name)
+                os.rmdir(path)
+            else:
+                os.remove(path)
+
+    def overwrite(self, path: Path, data: bytes) -> None:
+        """Write over the start of a file, unsynced. For a note of fixed length, which then is never seen empty."""
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | system.BINARY_MODE, 0o666)
+        try:
+            os.write(descriptor, data)
+        finally:
+            os.close(descriptor)
+
+    def write_atomically(self, path: Path, data: bytes, *, sync: bool = True) -> None:
+        """Replace `path`, so that after a crash it holds all of the old bytes or all of the new.
+
+        `sync=False` is for derived files, whose readers check them and can rebuild them.
+        """
+        scratch = path.with_name(path.name + ".tmp")
+        try:
+            with self.open_append(scratch) as file:
+                file.truncate(0)
+                file.write(data)
+                if sync:
+                    file.sync()
+            self.rename(scratch, path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                self.remove(scratch)
+            raise
+        if sync:
+            self.sync_directory(path.parent)
