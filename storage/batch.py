@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, repeat
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from storage.packed import PackedRecords
 from storage.record import ANONYMOUS, KafkaRecord, Origin, Records
@@ -18,8 +18,30 @@ class NewBatch(NamedTuple):
     may_start_anywhere: bool = False  # a producer that the log does not know need not start at sequence 0
 
 
+class Damage(NamedTuple):
+    """A line or frame that fails its checks, and where it lies."""
+
+    start: int
+    end: int
+    reason: str
+
+
+class Parsed(NamedTuple):
+    """What a run of stored bytes holds. What lies past `consumed` is damaged if `damage` says so, else incomplete."""
+
+    batches: list[tuple[int, "StoredBatch"]]  # each with the position at which it starts
+    consumed: int
+    damage: Damage | None = None
+
+
 class StoredBatch(ABC):
-    """A batch with its offsets, as the checked bytes of one segment format. Its records are decoded only on demand."""
+    """A batch with its offsets, as the checked bytes of one segment format. Its records are decoded only on demand.
+
+    A segment format is a subclass: `JsonBatch` or `BinaryBatch`.
+    """
+
+    FORMAT: ClassVar[str]
+    SMALLEST_HOLE: ClassVar[int]  # this many zero bytes in a row suggest a lost write, not a flipped bit
 
     __slots__ = ("data", "offsets", "epoch", "origin", "max_timestamp")
 
@@ -40,6 +62,16 @@ class StoredBatch(ABC):
         cls, records: Records | PackedRecords, offsets: Sequence[int], epoch: int, origin: Origin, now: int
     ) -> "StoredBatch":
         """Put records into this format. Those without a timestamp get `now`."""
+
+    @classmethod
+    @abstractmethod
+    def parse(cls, data: bytes, at_end: bool) -> Parsed:
+        """Check and split stored bytes that start at a batch. `at_end` says that the file ends where they do."""
+
+    @classmethod
+    @abstractmethod
+    def salvage(cls, data: bytes) -> Iterator["StoredBatch | Damage"]:
+        """Everything in a damaged segment, in order: what can still be trusted, and what cannot."""
 
     @abstractmethod
     def columns(self) -> Records:

@@ -1,0 +1,126 @@
+"""The fast segment format: one frame a batch.
+
+    header    magic, payload length, payload CRC32, and the batch's offsets, epoch, producer and timestamps
+    CRC32     of the header. Without it, a flipped bit in the length would look like a torn tail, and be cut.
+    payload   the packed records (packed.py); then, only if the offsets have gaps, an i64 offset a record
+    0x0A      so that a frame whose end was never written cannot pass for one whose last value ends in zeros
+
+docs/storage.md has the layout byte by byte.
+"""
+
+import operator
+import struct
+from collections.abc import Iterator, Sequence
+from zlib import crc32
+
+from storage.batch import Damage, Parsed, StoredBatch
+from storage.errors import InvalidRecordError
+from storage.packed import PackedRecords, pack, pack_numbers, unpack_numbers
+from storage.record import MAX_BATCH_RECORDS, Origin, Records
+
+MAGIC = b"\xc1MKB"  # no UTF-8 text holds 0xC1, and a run of zeros is not a frame
+_END = b"\n"
+# magic, length, payload crc | first offset, last offset, count, epoch | producer, its epoch, sequence | two timestamps
+_HEADER = struct.Struct(">4sII qqII qIq qq")
+_CRC = struct.Struct(">I")
+_PAYLOAD_START = _HEADER.size + _CRC.size
+
+
+class BinaryBatch(StoredBatch):
+    FORMAT = "binary"
+    SMALLEST_HOLE = 512  # a disk sector; shorter runs of zeros are everywhere in a frame
+    __slots__ = ()
+
+    @classmethod
+    def encode(
+        cls, records: Records | PackedRecords, offsets: Sequence[int], epoch: int, origin: Origin, now: int
+    ) -> "BinaryBatch":
+        if isinstance(records, PackedRecords):
+            payload, max_timestamp = records.data, records.max_timestamp(now)
+        else:
+            payload, max_timestamp = pack(records), max(records.timestamps_or(now))
+        if _has_gaps(offsets[0], offsets[-1], len(offsets)):
+            payload += pack_numbers("q", offsets)
+        header = _HEADER.pack(
+            MAGIC, len(payload), crc32(payload), offsets[0], offsets[-1], len(offsets), epoch, *origin, now,
+            max_timestamp,
+        )  # fmt: skip
+        return cls(b"".join([header, _CRC.pack(crc32(header)), payload, _END]), offsets, epoch, origin, max_timestamp)
+
+    @classmethod
+    def parse(cls, data: bytes, at_end: bool) -> Parsed:
+        batches: list[tuple[int, StoredBatch]] = []
+        position = 0
+        while isinstance(found := _read_frame(data, position), BinaryBatch):
+            batches.append((position, found))
+            position += len(found.data)
+        return Parsed(batches, position, found)
+
+    @classmethod
+    def salvage(cls, data: bytes) -> Iterator[StoredBatch | Damage]:
+        position = 0
+        while position < len(data):
+            found = _read_frame(data, position) or Damage(position, len(data), "the frame is cut short")
+            if isinstance(found, Damage):
+                # Search past a frame whose header is sound: one of its values may itself hold a frame.
+                sound_header = found.end - found.start > _PAYLOAD_START
+                next_frame = data.find(MAGIC, found.end if sound_header else position + 1)
+                found = found._replace(end=len(data) if next_frame < 0 else next_frame)
+            yield found
+            position = found.end if isinstance(found, Damage) else position + len(found.data)
+
+    def columns(self) -> Records:
+        gaps = _has_gaps(self.offsets[0], self.offsets[-1], len(self.offsets))
+        end = len(self.data) - len(_END) - (8 * len(self.offsets) if gaps else 0)
+        records = PackedRecords(self.data[_PAYLOAD_START:end]).unpack()
+        if len(records) != len(self.offsets):
+            raise InvalidRecordError("a frame's header and its payload disagree on the number of records")
+        append_time = _HEADER.unpack_from(self.data)[-2]
+        records.timestamps = records.timestamps_or(append_time)
+        return records
+
+
+def frame_of(batch: StoredBatch) -> bytes:
+    """A batch of either format as a frame. A stored frame goes out as it lies."""
+    if isinstance(batch, BinaryBatch):
+        return batch.data
+    return BinaryBatch.encode(batch.columns(), batch.offsets, batch.epoch, batch.origin, 0).data
+
+
+def read_frames(data: bytes) -> list[StoredBatch]:
+    """The batches in whole frames that came over the network."""
+    parsed = BinaryBatch.parse(data, at_end=True)
+    if parsed.consumed < len(data):
+        raise InvalidRecordError(parsed.damage.reason if parsed.damage else "a frame of records is cut short")
+    return [batch for _, batch in parsed.batches]
+
+
+def _has_gaps(first: int, last: int, count: int) -> bool:
+    return last - first + 1 != count
+
+
+def _read_frame(data: bytes, start: int) -> BinaryBatch | Damage | None:
+    """The frame at `start`. None if `data` ends before the frame does."""
+    payload_start = start + _PAYLOAD_START
+    if not MAGIC.startswith(data[start : start + len(MAGIC)]):
+        return Damage(start, min(payload_start, len(data)), "no frame starts here")
+    if payload_start > len(data):
+        return None
+    if crc32(data[start : start + _HEADER.size]) != _CRC.unpack_from(data, start + _HEADER.size)[0]:
+        return Damage(start, payload_start, "the frame's header does not match its checksum")
+    _, length, payload_crc, first, last, count, epoch, *origin, _, max_timestamp = _HEADER.unpack_from(data, start)
+    payload_end = payload_start + length
+    end = payload_end + len(_END)
+    if end > len(data):
+        return None
+    if crc32(memoryview(data)[payload_start:payload_end]) != payload_crc or data[payload_end:end] != _END:
+        return Damage(start, end, "the frame's records do not match their checksum")
+    offsets: Sequence[int] = range(first, last + 1)
+    sound = first >= 0 and 1 <= count <= min(MAX_BATCH_RECORDS, length)
+    if sound and _has_gaps(first, last, count):
+        offsets = unpack_numbers("q", data[payload_end - 8 * count : payload_end]) if 8 * count < length else []
+        sound = bool(offsets) and (offsets[0], offsets[-1]) == (first, last)
+        sound = sound and all(map(operator.lt, offsets, offsets[1:]))
+    if not sound:
+        return Damage(start, end, "the frame's offsets and count disagree")
+    return BinaryBatch(data[start:end], offsets, epoch, Origin(*origin), max_timestamp)
