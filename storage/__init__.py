@@ -1,0 +1,39 @@
+"""The log: records appended to files, and never changed.
+
+A partition is a directory of segments. Each segment is a file named for its first offset; only the last one grows. To
+append is to write at the end and fsync. To read is to pick a segment by its name, pick a position from its sparse index,
+and scan. Reading deletes nothing, so any number of consumers can each go at their own pace.
+
+Only the segments are the truth. Indexes and state files are derived, and are rebuilt when they are missing or wrong.
+
+Read in this order:
+
+    record.py, batch.py            what is stored; a batch is stored whole or not at all
+    json_format.py                 the readable format (with record_json.py)
+    segment.py, index.py           reading one file, and finding the place to start
+    writer.py                      appending, shared fsync, and what to do when the disk says no
+    recovery.py                    a torn tail is cut; damage is not
+    state.py, producers.py         epochs and idempotence, remembered from the log itself
+    segments.py, partition_log.py  the pieces put together, and the locks
+    binary_format.py, packed.py    the fast format
+    cleaner.py                     retention and compaction
+
+Left out: compression, transactions, memory-mapped indexes and zero-copy reads. So every byte passes through Python, where
+its checksum is checked on each read, and a log takes more disk than Kafka's would.
+"""
+
+from storage.config import LogConfig
+from storage.errors import CorruptLogError, OffsetOutOfRangeError, StorageError
+from storage.partition_log import PartitionLog
+from storage.record import KafkaRecord
+from storage.segment import LogSegment
+
+__all__ = [
+    "CorruptLogError",
+    "KafkaRecord",
+    "LogConfig",
+    "LogSegment",
+    "OffsetOutOfRangeError",
+    "PartitionLog",
+    "StorageError",
+]

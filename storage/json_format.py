@@ -45,7 +45,7 @@ _FIRST_LINE = re.compile(
     rb'\{"offset":(\d{1,19}),"timestamp":(\d{1,19})(?:,"epoch":(\d{1,10}))?(?:,"follow":(\d{1,6}))?'
     rb'(?:,"producer":(\d{1,19})(?:,"producer_epoch":(\d{1,10}))?(?:,"sequence":(\d{1,19}))?)?,"key'
 )
-_LATER_LINE = re.compile(rb'\n\{"offset":(\d{1,19}),"timestamp":(\d{1,19}),')
+_LATER_LINE = re.compile(rb'\n\{"offset":(\d{1,19}),"timestamp":(\d{1,19})(?:,"epoch":\d+)?,"key')
 
 
 class JsonBatch(StoredBatch):

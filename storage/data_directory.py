@@ -1,0 +1,113 @@
+"""The data directory as a whole: its lock, its format version, and whose it is.
+
+<data>/__broker/lock            held by the one process that may use the directory
+<data>/__broker/identity.json   format version, node id, directory id and cluster id
+<data>/__broker/raft/           the metadata log and its snapshot
+<data>/<topic>/partition-<n>/   a PartitionLog
+"""
+
+import json
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+from storage import system
+from storage.disk import Disk
+from storage.errors import StorageError
+
+FORMAT_VERSION = 1
+OWN_DIRECTORY = "__broker"
+
+
+class DirectoryLock:
+    """Keeps other brokers, and `repair`, out of a data directory until it is released or the process ends."""
+
+    def __init__(self, data_directory: Path) -> None:
+        descriptor = os.open(data_directory / OWN_DIRECTORY / "lock", os.O_RDWR | os.O_CREAT, 0o666)
+        if not system.try_lock(descriptor):
+            os.close(descriptor)
+            raise StorageError(f"another broker is using {data_directory}; stop it, or choose another --data-dir")
+        self._descriptor: int | None = descriptor
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+
+class DataDirectory:
+    """Creates or opens `path` for node `node_id`, and locks it. Raises StorageError, with the way out, if it cannot."""
+
+    def __init__(self, path: Path, node_id: int, disk: Disk) -> None:
+        self.path = path
+        self.own_path = path / OWN_DIRECTORY
+        self.raft_path = self.own_path / "raft"
+        self.disk = disk
+        try:
+            disk.make_directory(self.own_path)
+            self._lock = DirectoryLock(path)
+            try:
+                self._identity = self._load_identity(node_id)
+            except BaseException:
+                self._lock.release()
+                raise
+        except OSError as error:
+            raise StorageError(
+                f"cannot write to the data directory {path} ({error.strerror or error}); choose another --data-dir"
+            ) from error
+
+    @property
+    def directory_id(self) -> str:
+        """Random, and new whenever the directory is. This is how a cluster notices that a node has lost its disk."""
+        return str(self._identity["directory_id"])
+
+    @property
+    def cluster_id(self) -> str | None:
+        return self._identity["cluster_id"] or None
+
+    def join_cluster(self, cluster_id: str) -> None:
+        if self.cluster_id != cluster_id:
+            self._identity = self._save_identity({**self._identity, "cluster_id": cluster_id})
+
+    def read_note(self, name: str) -> Any:
+        """One of the broker's own JSON files, or None if there is none."""
+        path = self.own_path / name
+        if not self.disk.exists(path):
+            return None
+        try:
+            note = json.loads(self.disk.read(path))
+        except (ValueError, RecursionError):
+            note = None
+        if not isinstance(note, dict):
+            raise StorageError(f"{path} is damaged; restore it, or remove {self.own_path} to rebuild the metadata")
+        return note
+
+    def write_note(self, name: str, note: dict[str, Any]) -> None:
+        self.disk.write_atomically(self.own_path / name, json.dumps(note, indent=1).encode() + b"\n")
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def _load_identity(self, node_id: int) -> dict[str, Any]:
+        identity: dict[str, Any] | None = self.read_note("identity.json")
+        if identity is not None:
+            if identity.get("format_version") != FORMAT_VERSION:
+                raise StorageError(
+                    f"{self.path} has format version {identity.get('format_version')}, and this Mini-Kafka reads "
+                    f"version {FORMAT_VERSION}; upgrade Mini-Kafka, or choose another --data-dir"
+                )
+            if identity.get("node_id") != node_id:
+                raise StorageError(
+                    f"{self.path} belongs to node {identity.get('node_id')}, not node {node_id}; "
+                    f"start with --node-id {identity.get('node_id')}, or choose another --data-dir"
+                )
+            # Without its Raft files a node has forgotten its votes, which makes it a new directory.
+            if self.disk.exists(self.raft_path) and self.disk.names(self.raft_path) and "directory_id" in identity:
+                return {"cluster_id": None, **identity}
+        fresh = {"format_version": FORMAT_VERSION, "node_id": node_id, "directory_id": secrets.token_hex(8)}
+        return self._save_identity({**fresh, "cluster_id": None})
+
+    def _save_identity(self, identity: dict[str, Any]) -> dict[str, Any]:
+        self.write_note("identity.json", identity)
+        return identity

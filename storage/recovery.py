@@ -1,0 +1,88 @@
+"""Reading the active segment after a stop of any kind, and telling a torn tail from damage.
+
+A crash can spoil only what was not yet synced, and so not yet acknowledged. That is cut, and kept beside the segment.
+Anything else may be acknowledged data, and is never cut: CorruptLogError names the file and the byte.
+"""
+
+import itertools
+import logging
+from pathlib import Path
+
+from storage.batch import Damage
+from storage.index import IndexBuilder
+from storage.json_format import JsonBatch
+from storage.segment import LogSegment, UnreadableTail
+from storage.state import LogState
+from storage.writer import MAX_UNSYNCED
+
+log = logging.getLogger("storage")
+
+
+def recover_active(segment: LogSegment, state: LogState, builder: IndexBuilder) -> None:
+    """Show each whole batch to `state` and `builder`, cut a torn tail, and leave the segment synced and appendable."""
+    try:
+        replay(segment, state, builder)
+    except UnreadableTail as tail:
+        if not is_torn(segment, tail.damage):
+            raise
+        cut_tail(segment, tail.whole_up_to)
+    _settle(segment)
+
+
+def replay(segment: LogSegment, state: LogState, builder: IndexBuilder) -> None:
+    for position, batch in segment.batches():
+        state.note(batch)
+        builder.note(position, batch)
+
+
+def is_torn(segment: LogSegment, damage: Damage | None) -> bool:
+    """Whether a crash explains why the segment's batches end before the file does.
+
+    It does if the rest is merely incomplete (`damage` is None), or if the damaged line or frame overlaps a hole: zeros
+    where the file grew but the data never arrived. A hole is a run of zeros that starts the line or frame, or is
+    `SMALLEST_HOLE` long, and lies within MAX_UNSYNCED of the end; or one of any length that runs to the end.
+    """
+    if damage is None:
+        return True
+    smallest = segment.batch_type.SMALLEST_HOLE
+    nearby = segment.disk.read(segment.path, damage.start, damage.end - damage.start + smallest - 1)
+    if nearby[: damage.end - damage.start].endswith(b"\0") and _only_zeros_from(segment, damage.end):
+        return True
+    hole = 0 if nearby.startswith(b"\0") else nearby.find(bytes(smallest))
+    return hole >= 0 and segment.size - (damage.start + hole) <= MAX_UNSYNCED
+
+
+def cut_tail(segment: LogSegment, position: int) -> None:
+    """Move the bytes from `position` on into the file that `spare_name` gives for ".torn", and update `segment.size`.
+
+    The copy is durable before the segment is cut, so a second crash loses nothing either.
+    """
+    kept = spare_name(segment, ".torn")
+    segment.disk.write_atomically(kept, segment.disk.read(segment.path, position))
+    with segment.disk.open_append(segment.path) as file:
+        file.truncate(position)
+        file.sync()
+    log.warning("recovery: cut a torn tail of %d bytes from %s, and kept it as %s",
+                segment.size - position, segment.path, kept.name)  # fmt: skip
+    segment.size = position
+
+
+def spare_name(segment: LogSegment, suffix: str) -> Path:
+    """An unused name beside the segment, such as 0000000000.log.1.torn."""
+    names = (segment.path.with_name(f"{segment.path.name}.{number}{suffix}") for number in itertools.count(1))
+    return next(name for name in names if not segment.disk.exists(name))
+
+
+def _only_zeros_from(segment: LogSegment, position: int) -> bool:
+    starts = range(position, segment.size, MAX_UNSYNCED)
+    return not any(segment.disk.read(segment.path, start, MAX_UNSYNCED).strip(b"\0") for start in starts)
+
+
+def _settle(segment: LogSegment) -> None:
+    """After kill -9, what we just read may still be only in the page cache. Sync it before anyone is told of it."""
+    if segment.size:
+        with segment.disk.open_append(segment.path) as file:
+            if segment.batch_type is JsonBatch and segment.disk.read(segment.path, segment.size - 1) != b"\n":
+                file.write(b"\n")  # a whole last line, saved by an editor without its newline
+                segment.size += 1
+            file.sync()

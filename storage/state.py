@@ -1,0 +1,80 @@
+"""What a log knows from having read itself, and the `.state` file that saves reading it again.
+
+When a segment is closed, a state file is written beside it. Start-up loads the last one and reads only the active
+segment, so neither its time nor its memory grows with the log.
+"""
+
+import json
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from zlib import crc32
+
+from storage.batch import StoredBatch
+from storage.index import IndexBuilder
+from storage.producers import ProducerTable
+from storage.record import NO_EPOCH, NO_PRODUCER
+
+
+@dataclass
+class EpochHistory:
+    """Where each leader epoch starts in the log. Two replicas compare these to find where they part (KIP-101)."""
+
+    starts: list[tuple[int, int]] = field(default_factory=list)  # (epoch, first offset), both rising
+
+    @property
+    def last(self) -> int:
+        return self.starts[-1][0] if self.starts else NO_EPOCH
+
+    def note(self, epoch: int, offset: int) -> None:
+        if epoch > self.last:
+            self.starts.append((epoch, offset))
+
+    def end_of(self, epoch: int, log_end: int) -> tuple[int, int]:
+        """The greatest epoch in this log that is at most `epoch` (else NO_EPOCH), and the offset at which it ends."""
+        later = bisect_right(self.starts, epoch, key=lambda start: start[0])
+        found = self.starts[later - 1][0] if later else NO_EPOCH
+        return found, self.starts[later][1] if later < len(self.starts) else log_end
+
+
+@dataclass
+class LogState:
+    epochs: EpochHistory = field(default_factory=EpochHistory)
+    producers: ProducerTable = field(default_factory=ProducerTable)
+
+    def note(self, batch: StoredBatch) -> None:
+        self.epochs.note(batch.epoch, batch.offsets[0])
+        if batch.origin.producer != NO_PRODUCER:
+            self.producers.note(batch.origin, len(batch.offsets), batch.offsets[0])
+
+
+class Summary(NamedTuple):
+    """A closed segment in brief. `size` and `index_crc` show whether its files are still the ones described."""
+
+    size: int
+    next_offset: int
+    max_timestamp: int
+    index_crc: int
+    time_marks: list[tuple[int, int]]
+
+    @classmethod
+    def of(cls, size: int, builder: IndexBuilder) -> "Summary":
+        return cls(size, builder.next_offset, builder.max_timestamp, crc32(builder.index.data), builder.time_marks)
+
+
+def encode_state(summary: Summary, state: LogState) -> bytes:
+    """A line of JSON, then a line with its CRC32."""
+    fields = {**summary._asdict(), "epochs": state.epochs.starts, "producers": state.producers.to_json()}
+    line = json.dumps(fields, separators=(",", ":")).encode()
+    return b"%b\n%08x\n" % (line, crc32(line))
+
+
+def decode_state(data: bytes) -> tuple[Summary, LogState] | None:
+    """None if `data` is not a whole state file."""
+    line, _, checksum = data.partition(b"\n")
+    if not line or checksum != b"%08x\n" % crc32(line):
+        return None
+    fields = json.loads(line)
+    epochs = EpochHistory([(epoch, offset) for epoch, offset in fields["epochs"]])
+    summary = Summary(*(fields[name] for name in Summary._fields))
+    return summary, LogState(epochs, ProducerTable.from_json(fields["producers"]))
