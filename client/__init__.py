@@ -1,0 +1,1 @@
+"""The protocol, the library and the console tools."""

@@ -1,0 +1,291 @@
+"""Every command, declared once: its number in a binary frame, what it does, an example, and its arguments.
+
+Both parsers, HELP, the usage errors and the tables in docs/protocol.md are made from these declarations. To add a
+command, add a member here and a handler in the broker. A number is never changed or used again.
+"""
+
+from enum import Enum
+from typing import Any
+
+from client.arguments import (
+    BYTES,
+    RECORDS,
+    Argument,
+    Choice,
+    Flag,
+    JsonObject,
+    ListOf,
+    Number,
+    Place,
+    Time,
+    Token,
+    TupleOf,
+    Word,
+    named,
+    optional,
+    required,
+    rest,
+)
+from client.errors import MiniKafkaError, bad_request, did_you_mean, quoted
+from storage.record import MAX_BATCH_RECORDS, MAX_NUMBER
+
+MIB = 1 << 20
+MAX_WAIT_MS = 300_000
+FIRST_PEER_NUMBER = 1000  # from here up, commands are for other brokers: binary only, and not in HELP
+
+NAME = Word("a name: 1 to 100 of A-Z a-z 0-9 . _ -")
+TOPIC_NAME = Word(NAME.expected, code="INVALID_TOPIC")
+NUMBER = Number()
+POSITIVE = Number(1)
+
+TOPIC = required("topic", TOPIC_NAME, "the topic's name")
+PARTITION = required("partition", NUMBER, "the partition's number, from 0")
+GROUP = required("group", NAME, "the group's name")
+MEMBER = required("member", NAME, "your name in the group")
+POSITIONS = required(
+    "positions",
+    ListOf(TupleOf(TOPIC_NAME, NUMBER, NUMBER), "topic:partition:offset entries whose numbers are not negative"),
+    "topic:partition:offset, several with commas between them",
+)
+ACKS = named("acks", Choice("1", "all"), "answer once the leader has it, or once every in-sync replica has", "all")
+MAX_RECORDS = optional(
+    "max_records", Number(1, MAX_BATCH_RECORDS, capped=True), f"most records to return, up to {MAX_BATCH_RECORDS}", 100
+)
+MAX_BYTES = named("max_bytes", Number(1, 64 * MIB, capped=True), "about how many bytes to return, up to 64 MiB", MIB)
+WAIT = named("wait_ms", Number(0, MAX_WAIT_MS), f"how long to wait for something new, up to {MAX_WAIT_MS}", 0)
+LOCAL = named("local", Flag(), "read this broker's own replica, up to its log end", False)
+COMMITTER = (
+    named("member", NAME, "who commits; without it, the member that joined on this connection"),
+    named("generation", NUMBER, "the generation that the member last saw"),
+)
+PEER_BODY = required("body", JsonObject(), "the message")
+
+
+class KafkaCommand(Enum):
+    PING = 1, "Check that the broker answers", "PING"
+    HELP = 2, "List the commands, or explain one", "HELP PRODUCE", optional("command", Word("a command"), "its name")
+    QUIT = 3, "Close this connection", "QUIT"
+    AUTH = 4, "Present the broker's token", "AUTH s3cret", rest("token", Token(), "the text in the broker's token file")
+    STATS = 5, "Show this broker's counters", "STATS"
+
+    CREATE_TOPIC = (
+        10,
+        "Create a topic",
+        "CREATE_TOPIC orders 2",
+        TOPIC,
+        optional("partitions", POSITIVE, "how many logs the topic is split into", 1),
+        named("replicas", POSITIVE, "copies of each partition; without it 3, or one a broker if there are fewer"),
+        named("min_isr", POSITIVE, "replicas that must keep up for a write to be taken; without it, a majority"),
+        named("format", Choice("json", "binary"), "how segments are stored; without it, as JSON lines"),
+        named("segment_bytes", Number(1, 2048 * MIB), "the size at which a new segment is started"),
+        named("index_interval", POSITIVE, "records between index entries"),
+        named("retention_ms", NUMBER, "delete segments older than this; without it, keep them"),
+        named("retention_bytes", NUMBER, "delete the oldest segments of a partition larger than this"),
+        named("cleanup", Choice("delete", "compact"), "compact keeps only the latest record for each key"),
+    )
+    DELETE_TOPIC = 11, "Delete a topic, its records and its committed offsets", "DELETE_TOPIC orders", TOPIC
+    ADD_PARTITIONS = (
+        12,
+        "Give a topic more partitions",
+        "ADD_PARTITIONS orders 4",
+        TOPIC,
+        required("total", POSITIVE, "how many it shall have in all"),
+    )
+    LIST_TOPICS = 13, "List the topics", "LIST_TOPICS"
+    DESCRIBE_TOPIC = 14, "Show a topic's settings, leaders and replicas", "DESCRIBE_TOPIC orders", TOPIC
+
+    PRODUCE = (
+        20,
+        "Append one record",
+        "PRODUCE orders 0 key=alice two coffees, please",
+        TOPIC,
+        required("partition", Number(0, MAX_NUMBER, "auto"), "its number; auto goes by the key, or takes turns"),
+        named("key", BYTES, "a word, or a JSON string"),
+        ACKS,
+        named("tombstone", Flag(), "write a null value, which deletes the key from a compacted topic", False),
+        rest("value", BYTES, "the rest of the line, or one JSON string; put -- first if it starts like an option"),
+    )
+    PRODUCE_BATCH = (
+        21,
+        "Append several records, all or none",
+        'PRODUCE_BATCH orders 0 [{"key":"bob","value":"tea"},{"value":"water"}]',
+        TOPIC,
+        PARTITION,
+        ACKS,
+        named("producer", NUMBER, "an id from INIT_PRODUCER, which makes it safe to send the batch again"),
+        named("sequence", NUMBER, "how many records this producer has sent to this partition before"),
+        rest("records", RECORDS, "a JSON array of objects with key, value, headers and timestamp, all optional"),
+    )
+    FETCH = (
+        22,
+        "Read records from an offset on",
+        "FETCH orders 0 earliest 10",
+        TOPIC,
+        PARTITION,
+        required("offset", Number(0, MAX_NUMBER, "earliest", "latest"), "where to start"),
+        MAX_RECORDS,
+        WAIT,
+        MAX_BYTES,
+        LOCAL,
+    )
+    FETCH_MANY = (
+        23,
+        "Read from several partitions at once",
+        "FETCH_MANY orders:0:0,orders:1:0",
+        POSITIONS,
+        MAX_RECORDS,
+        WAIT,
+        MAX_BYTES,
+    )
+    OFFSETS = (
+        24,
+        "Show where a partition starts and ends",
+        "OFFSETS orders 0 time=2027-01-31T09:30:00Z",
+        TOPIC,
+        PARTITION,
+        named("time", Time(), "also find the first offset at or after this time: epoch ms, or ISO 8601 (UTC if bare)"),
+        LOCAL,
+    )
+    INIT_PRODUCER = 25, "Get a producer id, for retries that write nothing twice", "INIT_PRODUCER"
+
+    JOIN_GROUP = (
+        30,
+        "Join a group and get a share of its partitions",
+        "JOIN_GROUP billing ann orders",
+        GROUP,
+        MEMBER,
+        required("topics", ListOf(TOPIC_NAME, "topic names"), "the topics to read, with commas between them"),
+        named("session_ms", Number(100, 3_600_000), "expire after this much silence; without it, with the connection"),
+        named("assignor", Choice("sticky", "range"), "how the group shares out its partitions"),
+    )
+    HEARTBEAT = (
+        31,
+        "Stay in a group and see your partitions",
+        "HEARTBEAT billing ann",
+        GROUP,
+        MEMBER,
+        optional(
+            "generation", NUMBER, "let go only of what this generation was revoking; without it, of all that moves"
+        ),
+        WAIT,
+    )
+    LEAVE_GROUP = 32, "Leave a group", "LEAVE_GROUP billing ann", GROUP, MEMBER
+    DELETE_GROUP = 33, "Delete an empty group and its offsets", "DELETE_GROUP billing", GROUP
+    LIST_GROUPS = 34, "List the groups", "LIST_GROUPS"
+    DESCRIBE_GROUP = 35, "Show a group's members, offsets and lag", "DESCRIBE_GROUP billing", GROUP
+    COMMIT_OFFSET = (
+        36,
+        "Record how far a group has read",
+        "COMMIT_OFFSET billing orders 0 1",
+        GROUP,
+        TOPIC,
+        PARTITION,
+        required("next_offset", NUMBER, "the last offset read, plus one"),
+        *COMMITTER,
+    )
+    COMMIT_OFFSETS = (
+        37,
+        "Commit several partitions, all or none",
+        "COMMIT_OFFSETS billing orders:0:1,orders:1:0",
+        GROUP,
+        POSITIONS,
+        *COMMITTER,
+    )
+    FETCH_OFFSET = 38, "Show a committed offset", "FETCH_OFFSET billing orders 0", GROUP, TOPIC, PARTITION
+    FETCH_OFFSETS = 39, "Show all of a group's committed offsets", "FETCH_OFFSETS billing", GROUP
+
+    DESCRIBE_CLUSTER = 50, "Show the brokers and the controller", "DESCRIBE_CLUSTER"
+    RAFT_STATUS = 51, "Show this node's Raft state", "RAFT_STATUS"
+    RAFT_LOG = 52, "Show this node's Raft log", "RAFT_LOG 1", optional("from_index", NUMBER, "the first entry to show")
+    FAULT = (
+        53,
+        "Cut, delay or heal this node's links to its peers",
+        "FAULT CUT 2,3",
+        required("action", Choice("cut", "delay", "heal"), "needs a broker started with --enable-faults"),
+        optional("argument", Word("node ids or milliseconds"), "node ids for cut, milliseconds for delay"),
+    )
+
+    PEER_HELLO = 1000, "Introduce a broker to a peer", "", PEER_BODY
+    PEER_RAFT = 1001, "Carry a Raft message; no reply comes", "", PEER_BODY
+    PEER_CALL = 1002, "Forward a request to a peer", "", PEER_BODY
+    PEER_FETCH = 1003, "Copy records from a leader", "", PEER_BODY
+
+    def __init__(self, number: int, summary: str, example: str, *arguments: Argument) -> None:
+        self.number = number
+        self.summary = summary
+        self.example = example
+        self.arguments = {argument.name: argument for argument in arguments}
+        self.hidden = number >= FIRST_PEER_NUMBER
+        self.defaults = {argument.name: argument.default for argument in arguments}
+        self.required = self._at(Place.REQUIRED)
+        self.positional = self._at(Place.REQUIRED, Place.OPTIONAL)
+        self.options = {argument.name: argument for argument in self._at(Place.NAMED)}
+        self.rest = next(iter(self._at(Place.REST)), None)
+
+    def _at(self, *places: Place) -> list[Argument]:
+        return [argument for argument in self.arguments.values() if argument.place in places]
+
+    def __repr__(self) -> str:
+        return f"KafkaCommand.{self.name}"
+
+    @property
+    def usage(self) -> str:
+        words = [self.name, *(argument.usage for argument in self.positional)]
+        if self.options:
+            words.append(f"[{' '.join(option.usage for option in self.options.values())}]")
+        return " ".join(words if self.rest is None else [*words, self.rest.usage])
+
+    def misuse(self, problem: str, code: str = "BAD_REQUEST") -> MiniKafkaError:
+        stop = "" if problem.endswith("?") else "."
+        sample = f". Example: {self.example}" if self.example else ""
+        return MiniKafkaError(code, f"{problem}{stop} Usage: {self.usage}{sample}")
+
+    def argument(self, name: str) -> Argument:
+        if name not in self.arguments:
+            raise self.misuse(f"{self.name} has no option {quoted(name)}{did_you_mean(name, self.arguments)}")
+        return self.arguments[name]
+
+    def check(self, values: dict[str, Any]) -> dict[str, Any]:
+        """The arguments among `values` that are not None, each checked by its kind."""
+        return {name: self.argument(name).check(value) for name, value in values.items() if value is not None}
+
+    def complete(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Every declared argument: the checked ones in `given`, and defaults for the others."""
+        for argument in self.required:
+            if argument.name not in given:
+                raise self.misuse(f"{argument.usage} is missing")
+        if given.get("tombstone"):
+            if "value" in given:
+                raise bad_request("a tombstone has no value; leave out the value, or tombstone=true")
+        elif self.rest is not None and self.rest.name not in given:
+            raise self.misuse(f"{self.rest.usage} is missing")
+        if ("producer" in given) != ("sequence" in given) and self is KafkaCommand.PRODUCE_BATCH:
+            raise self.misuse("producer= and sequence= go together")  # guessing a sequence could drop a new batch
+        return self.defaults | given
+
+
+BY_NUMBER = {command.number: command for command in KafkaCommand}
+BY_NAME = {command.name: command for command in KafkaCommand if not command.hidden}
+assert len(BY_NUMBER) == len(KafkaCommand), "two commands have the same number"
+
+
+def command_named(word: str) -> KafkaCommand:
+    command = BY_NAME.get(word) or BY_NAME.get(word.upper())
+    if command is None:
+        hint = did_you_mean(word, BY_NAME) or "."
+        raise MiniKafkaError("UNKNOWN_COMMAND", f"no command {quoted(word)}{hint} Type HELP for the list")
+    return command
+
+
+def describe_argument(argument: Argument) -> str:
+    return argument.help + ("" if argument.default is None else f" (default {argument.to_text(argument.default)})")
+
+
+def help_lines(name: str | None) -> list[str]:
+    """What HELP prints: all the commands, or everything about one."""
+    if name is None:
+        lines = [f"{command.name:<17} {command.summary}" for command in BY_NAME.values()]
+        return [*lines, "Type HELP and a command, such as HELP PRODUCE, for its arguments and an example."]
+    command = command_named(name)
+    arguments = [f"  {argument.name:<16} {describe_argument(argument)}" for argument in command.arguments.values()]
+    return [command.usage, f"{command.summary}.", *arguments, f"Example: {command.example}"]

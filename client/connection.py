@@ -1,0 +1,103 @@
+"""One socket to one broker, in either protocol. No retries here: `cluster.py` adds those."""
+
+import contextlib
+import socket
+import time
+from typing import Any
+
+from client.binary_codec import BinaryClientCodec
+from client.commands import KafkaCommand
+from client.errors import MiniKafkaError
+from client.messages import Reply
+from client.text_codec import TextClientCodec
+
+DEFAULT_PORT = 9092
+PROTOCOLS = ("text", "binary")
+_RECEIVE_BYTES = 256 * 1024
+
+
+class Connection:
+    """Requests may be pipelined: `send` several, then `receive` their replies in the same order.
+
+    One thread may send while another receives, and any thread may close. A broken link raises OSError.
+    """
+
+    def __init__(
+        self, host: str, port: int, *, protocol: str = "text", timeout: float = 15.0, token: str | None = None
+    ) -> None:
+        check_protocol(protocol)
+        self.timeout = timeout  # for connecting, for sending, and for a receive that names none
+        self.closed = False
+        self._codec = BinaryClientCodec() if protocol == "binary" else TextClientCodec()
+        self._socket = socket.create_connection((host, port), timeout)
+        self._scratch = memoryview(bytearray(_RECEIVE_BYTES))
+        try:
+            # Calling a closed port on this machine can be given that very port to call from, and so reach itself.
+            if self._socket.getsockname() == self._socket.getpeername():
+                raise ConnectionRefusedError(f"nothing listens on port {port}")
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if token is not None:
+                self.call(KafkaCommand.AUTH, token=token)
+        except BaseException:
+            self.close()
+            raise
+
+    def send(self, command: KafkaCommand, /, **args: Any) -> None:
+        """Raises MiniKafkaError, having sent nothing, if the arguments do not fit the command."""
+        given = command.check(args)
+        if command is KafkaCommand.PRODUCE and "value" in args and "value" not in given:
+            given["tombstone"] = True
+        command.complete(given)
+        data = self._codec.encode(command, given)
+        try:
+            self._set_timeout(self.timeout)
+            self._socket.sendall(data)
+        except BaseException:
+            self.close()  # half a request may have gone, and the next would be read as its other half
+            raise
+
+    def receive(self, timeout: float | None = None) -> Reply:
+        """The next reply; an ERR is raised as MiniKafkaError. After TimeoutError it is fine to call this again."""
+        remaining = self.timeout if timeout is None else timeout
+        deadline = time.monotonic() + remaining
+        while (reply := self._codec.next_reply()) is None:
+            self._set_timeout(max(remaining, 0.001))
+            size = self._socket.recv_into(self._scratch)
+            if not size:
+                raise ConnectionError("the connection was closed" + ("" if self.closed else " by the broker"))
+            self._codec.feed(self._scratch[:size])
+            remaining = deadline - time.monotonic()
+        if isinstance(reply, MiniKafkaError):
+            raise reply
+        return reply
+
+    def call(self, command: KafkaCommand, /, timeout: float | None = None, **args: Any) -> Reply:
+        self.send(command, **args)
+        try:
+            return self.receive(timeout)
+        except MiniKafkaError:
+            raise
+        except BaseException:
+            self.close()  # or the late reply would be taken for the next call's
+            raise
+
+    def close(self) -> None:
+        self.closed = True
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # close() alone does not wake a thread that is receiving
+        self._socket.close()
+
+    def _set_timeout(self, seconds: float) -> None:
+        if self._socket.gettimeout() != seconds:  # setting it is a system call
+            self._socket.settimeout(seconds)
+
+    def __enter__(self) -> "Connection":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def check_protocol(protocol: str) -> None:
+    if protocol not in PROTOCOLS:
+        raise ValueError(f"protocol must be 'text' or 'binary', not {protocol!r}")

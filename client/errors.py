@@ -1,0 +1,79 @@
+"""The one exception of the protocol and the library, and what each of its codes means."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+BROKER_CODES = {
+    "UNKNOWN_COMMAND": "There is no such command. `HELP` lists them.",
+    "BAD_REQUEST": "An argument, a record or the request's encoding is wrong.",
+    "TOO_LARGE": "A record, batch, request or partition count is over its limit.",
+    "INVALID_TOPIC": "The name cannot be a topic's.",
+    "TOPIC_EXISTS": "A topic has this name already, in some letter case.",
+    "UNKNOWN_TOPIC": "There is no such topic.",
+    "UNKNOWN_PARTITION": "The topic has no such partition.",
+    "OFFSET_OUT_OF_RANGE": "The offset is outside the log. Adds `log_start` and `high_watermark`.",
+    "NOT_LEADER": "Another broker leads this partition. Adds `leader` and `address`.",
+    "NO_LEADER": "No broker can serve this partition at the moment.",
+    "NO_CONTROLLER": "This broker cannot reach a controller: an election is under way, or it is in a minority.",
+    "NOT_ENOUGH_REPLICAS": "Fewer than `min_isr` replicas are keeping up.",
+    "OUTCOME_UNKNOWN": "The request was started but not confirmed. It may or may not have taken effect.",
+    "OUT_OF_ORDER_SEQUENCE": "The batch is neither its producer's next one nor a repeat of a recent one.",
+    "UNKNOWN_GROUP": "There is no such group.",
+    "GROUP_NOT_EMPTY": "This needs a group without members.",
+    "UNKNOWN_MEMBER": "The member never joined, has left or has timed out. Join again.",
+    "STALE_GENERATION": "The generation is not one that this member may use. Join again.",
+    "NOT_OWNER": "The partition is not assigned to this member.",
+    "CORRUPT_LOG": "Stored bytes are damaged. The message names the file and the byte.",
+    "STORAGE_ERROR": "The disk refused, for example because it is full.",
+    "FAULTS_DISABLED": "The broker was started without `--enable-faults`.",
+    "UNAUTHORIZED": "The broker wants a token, or was given a wrong one.",
+    "TOO_MANY_CONNECTIONS": "The broker is at its connection limit.",
+    "INTERNAL_ERROR": "A bug in the broker. Its log has the traceback.",
+}
+
+LIBRARY_CODES = {
+    "CONNECTION_FAILED": "No broker could be reached.",
+    "TIMEOUT": "The wait ran out. A record that times out may still be written.",
+    "CLOSED": "The producer, consumer or admin was used after `close()`.",
+}
+
+# Worth another try, perhaps at another broker.
+RETRIABLE_CODES = frozenset(
+    {"NOT_LEADER", "NO_LEADER", "NO_CONTROLLER", "NOT_ENOUGH_REPLICAS", "OUTCOME_UNKNOWN", "TOO_MANY_CONNECTIONS"}
+    | {"CONNECTION_FAILED"}
+)
+
+
+class MiniKafkaError(Exception):
+    """A refusal: `code` is for programs, `message` is for people, and `fields` holds whatever else the reply said."""
+
+    def __init__(self, code: str, message: str, **fields: Any) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+        self.fields = fields
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+    @property
+    def retriable(self) -> bool:
+        return self.code in RETRIABLE_CODES
+
+
+def bad_request(message: str) -> MiniKafkaError:
+    return MiniKafkaError("BAD_REQUEST", message)
+
+
+def quoted(value: object) -> str:
+    """Something the user sent, short enough to repeat in a message."""
+    text = repr(value[:80] if isinstance(value, str) else value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """`; did you mean 'x'?` for the closest choice, or nothing if none is close."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1)
+    return f"; did you mean {by_lower_case[close[0]]!r}?" if close else ""

@@ -1,0 +1,75 @@
+"""What passes between a codec and its user. None of it depends on the protocol that carried it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
+
+from client.commands import KafkaCommand
+from client.errors import MiniKafkaError
+from storage.batch import StoredBatch
+from storage.record import KafkaRecord, Records
+from storage.record_json import parse_fetched
+
+
+@dataclass(slots=True)
+class Request:
+    """`args` has every argument that the command declares, checked. Its reply repeats `correlation`."""
+
+    command: KafkaCommand
+    args: dict[str, Any]
+    correlation: int = 0
+
+
+@dataclass(slots=True)
+class Reply:
+    """An OK. After its fields comes at most one of `lines`, `batches` and `blob`; the codec counts the lines."""
+
+    fields: dict[str, Any]
+    lines: Sequence[dict[str, Any] | str] | None = None
+    batches: Sequence[StoredBatch] | None = None
+    blob: bytes = b""  # opaque, and only the binary framing carries it
+    fetched_lines: bytes = b""  # what a text client gets where a binary one gets `batches`: a record a line
+
+    def counted_fields(self) -> dict[str, Any]:
+        """The fields as they are sent, with "lines" first if any follow."""
+        if self.batches is not None:
+            return {"lines": sum(len(batch.offsets) for batch in self.batches), **self.fields}
+        return self.fields if self.lines is None else {"lines": len(self.lines), **self.fields}
+
+    def columns(self) -> list[tuple[Sequence[int], Records]]:
+        """The fetched records, from either protocol, as runs of offsets with their columns."""
+        if self.fetched_lines:
+            return [parse_fetched(self.fetched_lines)]
+        return [(batch.offsets, batch.columns()) for batch in self.batches or ()]
+
+    def records(self) -> list[KafkaRecord]:
+        """The fetched records one by one, without their epochs."""
+        return [
+            KafkaRecord(*row)
+            for offsets, run in self.columns()
+            for row in zip(offsets, run.timestamps or repeat(0), run.keys, run.values, run.headers or repeat(()))
+        ]
+
+
+@dataclass(slots=True)
+class Refusal:
+    """Input that is no request. Send the error in its turn among the replies."""
+
+    error: MiniKafkaError
+    correlation: int = 0
+
+
+@dataclass(slots=True)
+class Raw:
+    """Bytes to send as they are, such as an answer to telnet's negotiation."""
+
+    data: bytes
+
+
+@dataclass(slots=True)
+class Close:
+    """Nothing more will be decoded. Send the replies that are owed, then close."""
+
+
+Event = Request | Refusal | Raw | Close

@@ -1,0 +1,195 @@
+"""One request as a line of text, and back:  COMMAND ARG ... name=value ... [--] rest of the line"""
+
+import json
+import re
+from typing import Any
+
+from client.arguments import BYTES, RECORDS, Argument
+from client.commands import KafkaCommand, command_named
+from client.errors import MiniKafkaError, bad_request, quoted
+from client.messages import Request
+from storage.errors import InvalidRecordError
+from storage.record import MAX_BATCH_RECORDS, Records
+from storage.record_json import dumps, loads, records_from_json, records_to_json
+
+# Not str.split(): it also splits at no-break spaces and U+2028, which belong to a key or a value.
+_WORD = re.compile(r"[ \t]*([^ \t]*)[ \t]*")
+_OPTION = re.compile(r"([A-Za-z_]{1,40})=|--(?:[ \t]+|\Z)")
+_next_word: Any = _WORD.match  # it matches everywhere, if only an empty word at the end of the line
+_json_at = json.JSONDecoder().raw_decode
+
+_PRODUCE = KafkaCommand.PRODUCE
+_PLAIN_PRODUCE = re.compile(
+    rb"PRODUCE ([\w.-]{1,100}) (\d{1,9}|auto) (?:key=([!#-~][!-~]*) )?(?![A-Za-z_]+=|--)([!#-~][ -~]*)\r?"
+).fullmatch
+
+
+def parse_plain_produce(line: bytes) -> Request | None:
+    """A shortcut for the line that scripts send by the million: printable ASCII, and no option but a bare key.
+
+    It gives what `parse_request` would, or None for any other line.
+    """
+    match = _PLAIN_PRODUCE(line)
+    if match is None:
+        return None
+    args = _PRODUCE.defaults.copy()
+    topic, partition, args["key"], args["value"] = match.groups()
+    args["topic"] = topic.decode()
+    args["partition"] = "auto" if partition == b"auto" else int(partition)
+    return Request(_PRODUCE, args)
+
+
+def parse_request(line: str) -> Request:
+    """Raises MiniKafkaError, with the command's usage where that helps."""
+    first = _next_word(line)
+    command = command_named(first[1])
+    try:
+        read = _read_words if command.rest is None else _read_words_then_rest
+        given = read(command, line, first.end())
+    except _UsageError as problem:
+        raise command.misuse(*problem.args) from None
+    return Request(command, command.complete(given))
+
+
+class _UsageError(Exception):
+    """A mistake that the command's usage line helps with."""
+
+
+def _value_of(argument: Argument, word: str) -> Any:
+    try:
+        return argument.from_text(word)
+    except MiniKafkaError as error:
+        raise _UsageError(error.message, error.code) from None
+
+
+def _read_words(command: KafkaCommand, line: str, position: int) -> dict[str, Any]:
+    given: dict[str, Any] = {}
+    while position < len(line):
+        match = _next_word(line, position)
+        word, position = match[1], match.end()
+        name, equals, value = word.partition("=")
+        argument = next((argument for argument in command.positional if argument.name not in given), None)
+        if equals and (name.lower() in command.arguments or argument not in command.required):
+            argument, word = command.argument(name.lower()), value
+        if argument is None:
+            raise _UsageError(f"{quoted(word)} is one argument too many")
+        if argument.name in given:
+            raise _UsageError(f"{argument.name} is given twice")
+        given[argument.name] = _value_of(argument, word)
+    return given
+
+
+def _read_words_then_rest(command: KafkaCommand, line: str, position: int) -> dict[str, Any]:
+    """The order is strict here. Otherwise `PRODUCE orders key=a 2 teas` would put "teas" into partition 2."""
+    given: dict[str, Any] = {}
+    for argument in command.positional:
+        match = _next_word(line, position)
+        if not match[1]:
+            return given
+        given[argument.name] = _value_of(argument, match[1])
+        position = match.end()
+    if command.options:
+        position = _read_options(command, line, position, given)
+    if command.rest is not None and position < len(line):
+        given[command.rest.name] = _read_rest(command.rest, line[position:])
+    return given
+
+
+def _read_options(command: KafkaCommand, line: str, position: int, given: dict[str, Any]) -> int:
+    """Add the options at `position` to `given`, and return where they end."""
+    while match := _OPTION.match(line, position):
+        if match[1] is None:
+            return match.end()
+        name = match[1].lower()
+        if name not in command.options:
+            if command.rest is not None and command.rest.kind is BYTES:
+                break  # x=1 is a fine value
+            command.argument(name)
+            raise _UsageError(f"{name} goes by its place, without {name}=")
+        if name in given:
+            raise _UsageError(f"{name}= is given twice; put -- before a value that starts like an option")
+        option = command.options[name]
+        if option.kind is BYTES:
+            given[name], position = _read_bytes(name, line, match.end())
+        else:
+            word = _next_word(line, position)
+            given[name], position = _value_of(option, word[1][len(name) + 1 :]), word.end()
+    return position
+
+
+def _read_bytes(name: str, line: str, position: int) -> tuple[bytes, int]:
+    """A word or a JSON string, and where the next word starts."""
+    word = _next_word(line, position)
+    if not word[1] or word.start(1) > position:
+        raise _UsageError(f'{name}= needs a word right after it; an empty one is {name}=""')
+    if word[1][0] != '"':
+        return word[1].encode(), word.end()
+    text, end = _json_string_at(line, position)
+    if text is None or line[end : end + 1] not in " \t":
+        raise _UsageError(f'{name}= starts with a quote, so it must be one whole JSON string, like {name}="two words"')
+    return _utf8(text), _next_word(line, end).start(1)
+
+
+def _read_rest(argument: Argument, text: str) -> Any:
+    if argument.kind is RECORDS:
+        return _read_records(text)
+    if argument.kind is not BYTES:
+        return _value_of(argument, text)
+    if text[0] == '"':
+        decoded, end = _json_string_at(text, 0)
+        if decoded is not None and end == len(text):
+            return _utf8(decoded)
+    return text.encode()
+
+
+def _json_string_at(line: str, position: int) -> tuple[str | None, int]:
+    try:
+        return _json_at(line, position)
+    except ValueError:
+        return None, position
+
+
+def _utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise bad_request("the JSON string has half a surrogate pair; write both halves, or the character") from None
+
+
+def _read_records(text: str) -> Records:
+    try:
+        items = loads(text)
+        if not isinstance(items, list) or not items:
+            raise _UsageError("the records must be a JSON array of one or more objects")
+        check_batch_size(len(items))
+        return records_from_json(items)
+    except InvalidRecordError as error:
+        raise _UsageError(f"nothing was written: {error}") from None
+
+
+def check_batch_size(count: int) -> None:
+    if count > MAX_BATCH_RECORDS:
+        raise MiniKafkaError("TOO_LARGE", f"a batch holds at most {MAX_BATCH_RECORDS} records, not {count}; split it")
+
+
+def format_request(command: KafkaCommand, given: dict[str, Any]) -> str:
+    """The line that `parse_request` reads as these arguments, which have been checked."""
+    if command.hidden:
+        raise MiniKafkaError("UNKNOWN_COMMAND", f"{command.name} exists only in the binary protocol")
+    words = [command.name]
+    for name, argument in command.arguments.items():
+        if name in given:
+            word = _format_value(argument, given[name])
+            words.append(word if argument is command.rest or argument in command.required else f"{name}={word}")
+    return " ".join(words)
+
+
+def _format_value(argument: Argument, value: Any) -> str:
+    if argument.kind is RECORDS:
+        return records_to_json(value.unpack())
+    if argument.kind is not BYTES:
+        return argument.to_text(value)
+    try:
+        return dumps(value.decode())
+    except UnicodeDecodeError:
+        raise bad_request(f"a {argument.name} that is not UTF-8 needs PRODUCE_BATCH or the binary protocol") from None
