@@ -1,0 +1,46 @@
+"""The small files in a partition's directory that say whose it is and whether it can be trusted."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from storage.binary_format import MAGIC
+from storage.config import FORMATS
+from storage.disk import Disk
+from storage.segment import base_offsets, segment_path
+
+MARK_FILE = "partition.json"
+REPAIRED_FILE = "repaired"  # left by `repair`, so that a cluster knows this replica may have holes
+
+
+class Mark(NamedTuple):
+    """Written before a partition's first segment. A name can be used again, but a topic id never is."""
+
+    cluster_id: str
+    topic_id: str
+    format: str
+
+
+def read_mark(disk: Disk, directory: Path) -> Mark | None:
+    """None if the directory has no readable mark, as when it was prepared by hand."""
+    try:
+        stored = json.loads(disk.read(directory / MARK_FILE))
+        mark = Mark(*(str(stored[name]) for name in Mark._fields))
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, RecursionError):
+        return None
+    return mark if mark.format in FORMATS else None
+
+
+def write_mark(disk: Disk, directory: Path, mark: Mark) -> None:
+    disk.make_directory(directory)
+    disk.write_atomically(directory / MARK_FILE, json.dumps(mark._asdict()).encode() + b"\n")
+
+
+def detect_format(disk: Disk, directory: Path) -> str:
+    """The format of a directory's segments: by how they start, or else by its mark, or else JSON."""
+    for base in base_offsets(disk, directory):
+        start = disk.read(segment_path(directory, base), 0, len(MAGIC))
+        if start == MAGIC or start.startswith(b'{"'):
+            return "binary" if start == MAGIC else "json"
+    mark = read_mark(disk, directory)
+    return mark.format if mark else "json"
