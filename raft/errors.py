@@ -1,0 +1,14 @@
+"""The two ways in which a request can fail although every disk is well. They differ in whether a retry is safe."""
+
+
+class NotLeaderError(Exception):
+    """Nothing was appended, so it is safe to try again: at `leader`, if this node knows of one."""
+
+    def __init__(self, leader: int | None = None, message: str | None = None) -> None:
+        advice = "no leader is known, so try again shortly" if leader is None else f"ask node {leader}"
+        super().__init__(message or f"this node is not the Raft leader; {advice}")
+        self.leader = leader
+
+
+class OutcomeUnknownError(Exception):
+    """The record may yet be committed, or may be overwritten. Look before you repeat it."""
