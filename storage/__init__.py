@@ -1,8 +1,8 @@
 """The log: records appended to files, and never changed.
 
 A partition is a directory of segments. Each segment is a file named for its first offset; only the last one grows. To
-append is to write at the end and fsync. To read is to pick a segment by its name, pick a position from its sparse index,
-and scan. Reading deletes nothing, so any number of consumers can each go at their own pace.
+append is to write at the end and fsync. To read is to pick a segment by its name, pick a position from its sparse
+index, and scan. Reading deletes nothing, so any number of consumers can each go at their own pace.
 
 Only the segments are the truth. Indexes and state files are derived, and are rebuilt when they are missing or wrong.
 
@@ -14,12 +14,15 @@ Read in this order:
     writer.py                      appending, shared fsync, and what to do when the disk says no
     recovery.py                    a torn tail is cut; damage is not
     state.py, producers.py         epochs and idempotence, remembered from the log itself
+    derived.py, tail.py            keeping all that at hand: in files for closed segments, in memory for the last
     segments.py, partition_log.py  the pieces put together, and the locks
     binary_format.py, packed.py    the fast format
-    cleaner.py                     retention and compaction
+    cleaner.py, compaction.py      retention and compaction
+    tools/                         dump, verify and repair
 
-Left out: compression, transactions, memory-mapped indexes and zero-copy reads. So every byte passes through Python, where
-its checksum is checked on each read, and a log takes more disk than Kafka's would.
+Left out: compression, transactions, memory-mapped indexes and zero-copy reads. So every byte passes through Python,
+where its checksum is checked on each read, and a log takes more disk than Kafka's would. Compaction neither merges
+small segments nor expires tombstones, so a compacted log keeps one record for every key that it has ever seen.
 """
 
 from storage.config import LogConfig

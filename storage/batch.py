@@ -3,11 +3,22 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, repeat
+from itertools import accumulate, groupby, repeat
 from typing import ClassVar, NamedTuple
 
+from storage.errors import InvalidRecordError
 from storage.packed import PackedRecords
-from storage.record import ANONYMOUS, KafkaRecord, Origin, Records
+from storage.record import (
+    ANONYMOUS,
+    MAX_BATCH_RECORDS,
+    MAX_EPOCH,
+    MAX_NUMBER,
+    NO_PRODUCER,
+    NO_TIMESTAMP,
+    KafkaRecord,
+    Origin,
+    Records,
+)
 
 
 class NewBatch(NamedTuple):
@@ -16,6 +27,19 @@ class NewBatch(NamedTuple):
     records: Records | PackedRecords
     origin: Origin = ANONYMOUS
     may_start_anywhere: bool = False  # a producer that the log does not know need not start at sequence 0
+
+    def check(self, epoch: int) -> None:
+        """Raise InvalidRecordError for what could be written but never read back."""
+        if not 1 <= len(self.records) <= MAX_BATCH_RECORDS:
+            raise InvalidRecordError(f"a batch holds 1 to {MAX_BATCH_RECORDS} records, not {len(self.records)}")
+        producer, producer_epoch, sequence = self.origin if self.origin.producer != NO_PRODUCER else (0, 0, 0)
+        if not (0 <= epoch <= MAX_EPOCH and 0 <= producer_epoch <= MAX_EPOCH):
+            raise InvalidRecordError(f"an epoch must be from 0 to {MAX_EPOCH}")
+        if not (0 <= producer <= MAX_NUMBER and 0 <= sequence <= MAX_NUMBER):
+            raise InvalidRecordError(f"a producer and a sequence must be from 0 to {MAX_NUMBER}")
+        timestamps = self.records.timestamps if isinstance(self.records, Records) else None  # packed ones are checked
+        if timestamps and not NO_TIMESTAMP <= min(timestamps) <= max(timestamps) <= MAX_NUMBER:
+            raise InvalidRecordError("timestamp must be a whole number of milliseconds since 1970")
 
 
 class Damage(NamedTuple):
@@ -70,12 +94,25 @@ class StoredBatch(ABC):
 
     @classmethod
     @abstractmethod
-    def salvage(cls, data: bytes) -> Iterator["StoredBatch | Damage"]:
-        """Everything in a damaged segment, in order: what can still be trusted, and what cannot."""
+    def salvage(cls, data: bytes) -> Iterator["tuple[int, StoredBatch] | Damage"]:
+        """Everything in a damaged segment, in order: what can still be trusted, with its position, and what cannot."""
+
+    @classmethod
+    @abstractmethod
+    def has_other_cause(cls, damaged: bytes) -> bool:
+        """Whether a damaged line or frame that holds zeros is plainly not the work of a lost write."""
 
     @abstractmethod
     def columns(self) -> Records:
-        """The records, decoded. `timestamps` is filled in."""
+        """The records, decoded. `timestamps` is filled in. Raises InvalidRecordError if a checksum covers nonsense."""
+
+    def fault(self) -> str | None:
+        """Why the records cannot be decoded. Only a program other than the broker stores such a batch."""
+        try:
+            self.columns()
+        except InvalidRecordError as error:
+            return str(error)
+        return None
 
     def records(self) -> list[KafkaRecord]:
         columns = self.columns()
@@ -83,9 +120,28 @@ class StoredBatch(ABC):
         rows = zip(self.offsets, columns.timestamps or (), columns.keys, columns.values, headers, repeat(self.epoch))
         return list(map(KafkaRecord._make, rows))
 
+    def converted(self, batch_type: type["StoredBatch"]) -> "StoredBatch":
+        """The same batch in a format that may be another."""
+        if isinstance(self, batch_type):
+            return self
+        return batch_type.encode(self.columns(), self.offsets, self.epoch, self.origin, 0)
+
     def select(self, rows: Sequence[int]) -> "StoredBatch":
         """A batch of only these rows. It is no longer what the producer sent, so it names none."""
         return self.encode(self.columns().select(rows), [self.offsets[row] for row in rows], self.epoch, ANONYMOUS, 0)
+
+    def runs(self, rows: Sequence[int]) -> list["StoredBatch"]:
+        """Like `select`, but as one batch for each run of offsets without a gap."""
+        columns, batches = self.columns(), []
+        for _, pairs in groupby(enumerate(rows), key=lambda pair: self.offsets[pair[1]] - pair[0]):
+            run = [row for _, row in pairs]
+            offsets = [self.offsets[row] for row in run]
+            batches.append(self.encode(columns.select(run), offsets, self.epoch, ANONYMOUS, 0))
+        return batches
+
+    def keeping(self, rows: Sequence[int]) -> list["StoredBatch"]:
+        """What compaction stores in this batch's place."""
+        return [self.select(rows)]
 
     def row_sizes(self) -> list[int]:
         """About how many bytes each record takes."""

@@ -16,13 +16,14 @@ from zlib import crc32
 from storage.batch import Damage, Parsed, StoredBatch
 from storage.errors import InvalidRecordError
 from storage.packed import PackedRecords, pack, pack_numbers, unpack_numbers
-from storage.record import MAX_BATCH_RECORDS, Origin, Records
+from storage.record import MAX_BATCH_RECORDS, MAX_EPOCH, MAX_NUMBER, Origin, Records
 
 MAGIC = b"\xc1MKB"  # no UTF-8 text holds 0xC1, and a run of zeros is not a frame
 _END = b"\n"
 # magic, length, payload crc | first offset, last offset, count, epoch | producer, its epoch, sequence | two timestamps
 _HEADER = struct.Struct(">4sII qqII qIq qq")
 _CRC = struct.Struct(">I")
+_CRC_POLYNOMIAL = 0xEDB88320
 _PAYLOAD_START = _HEADER.size + _CRC.size
 
 
@@ -57,7 +58,7 @@ class BinaryBatch(StoredBatch):
         return Parsed(batches, position, found)
 
     @classmethod
-    def salvage(cls, data: bytes) -> Iterator[StoredBatch | Damage]:
+    def salvage(cls, data: bytes) -> Iterator[tuple[int, StoredBatch] | Damage]:
         position = 0
         while position < len(data):
             found = _read_frame(data, position) or Damage(position, len(data), "the frame is cut short")
@@ -65,9 +66,21 @@ class BinaryBatch(StoredBatch):
                 # Search past a frame whose header is sound: one of its values may itself hold a frame.
                 sound_header = found.end - found.start > _PAYLOAD_START
                 next_frame = data.find(MAGIC, found.end if sound_header else position + 1)
-                found = found._replace(end=len(data) if next_frame < 0 else next_frame)
-            yield found
-            position = found.end if isinstance(found, Damage) else position + len(found.data)
+                end = len(data) if next_frame < 0 else next_frame
+                yield found._replace(end=end)
+            else:
+                end, fault = position + len(found.data), found.fault()
+                yield Damage(position, end, fault) if fault else (position, found)
+            position = end
+
+    @classmethod
+    def has_other_cause(cls, damaged: bytes) -> bool:
+        """A value may be all zeros. If one flipped bit would explain the damage, they are that, and not a hole."""
+        if len(damaged) <= _PAYLOAD_START:
+            return False
+        payload = damaged[_PAYLOAD_START : -len(_END)]
+        difference = crc32(payload) ^ _HEADER.unpack_from(damaged)[2]
+        return _is_one_flipped_bit(difference, len(payload)) if difference else not damaged.endswith(b"\0")
 
     def columns(self) -> Records:
         gaps = _has_gaps(self.offsets[0], self.offsets[-1], len(self.offsets))
@@ -82,9 +95,7 @@ class BinaryBatch(StoredBatch):
 
 def frame_of(batch: StoredBatch) -> bytes:
     """A batch of either format as a frame. A stored frame goes out as it lies."""
-    if isinstance(batch, BinaryBatch):
-        return batch.data
-    return BinaryBatch.encode(batch.columns(), batch.offsets, batch.epoch, batch.origin, 0).data
+    return batch.converted(BinaryBatch).data
 
 
 def read_frames(data: bytes) -> list[StoredBatch]:
@@ -93,6 +104,19 @@ def read_frames(data: bytes) -> list[StoredBatch]:
     if parsed.consumed < len(data):
         raise InvalidRecordError(parsed.damage.reason if parsed.damage else "a frame of records is cut short")
     return [batch for _, batch in parsed.batches]
+
+
+def _is_one_flipped_bit(difference: int, size: int) -> bool:
+    """Whether flipping one bit among `size` bytes changes their CRC32 by `difference`.
+
+    A CRC is linear: the change depends only on how far the bit is from the end, and not on the other bytes.
+    """
+    change = 1
+    for _ in range(8 * size):
+        change = (change >> 1) ^ _CRC_POLYNOMIAL if change & 1 else change >> 1
+        if change == difference:
+            return True
+    return False
 
 
 def _has_gaps(first: int, last: int, count: int) -> bool:
@@ -121,6 +145,6 @@ def _read_frame(data: bytes, start: int) -> BinaryBatch | Damage | None:
         offsets = unpack_numbers("q", data[payload_end - 8 * count : payload_end]) if 8 * count < length else []
         sound = bool(offsets) and (offsets[0], offsets[-1]) == (first, last)
         sound = sound and all(map(operator.lt, offsets, offsets[1:]))
-    if not sound:
+    if not sound or epoch > MAX_EPOCH or last == MAX_NUMBER:
         return Damage(start, end, "the frame's offsets and count disagree")
     return BinaryBatch(data[start:end], offsets, epoch, Origin(*origin), max_timestamp)

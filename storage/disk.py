@@ -80,7 +80,7 @@ class Disk:
         if not self.exists(path.parent) and path.parent != path:
             self.make_directory(path.parent)
         if not os.path.isdir(path):
-            os.mkdir(path)
+            path.mkdir(exist_ok=True)  # another thread may be making a sibling, and with it the same parent
             self.sync_directory(path.parent)
 
     def rename(self, source: Path, target: Path) -> None:

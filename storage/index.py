@@ -1,7 +1,7 @@
 """The sparse index of one segment: where to start reading for an offset, or for a time.
 
-An entry is 8 bytes: the offset relative to the segment's first, then the file position, each a big-endian u32. Entries
-point at the start of a batch. A lookup is a binary search for the last entry at or before the offset, then a short scan.
+An entry is 8 bytes: the offset relative to the segment's first, then the file position, each a big-endian u32. It
+points at the start of a batch. A lookup is a binary search for the last entry at or before the offset, then a scan.
 """
 
 import struct
@@ -56,10 +56,11 @@ class IndexBuilder:
         self.next_offset = base_offset
         self.max_timestamp = NO_TIMESTAMP
         # Producers choose timestamps, so these do not rise along the log. The greatest one so far does.
-        self.time_marks: list[tuple[int, int]] = []  # (greatest timestamp before this position, position)
+        self.time_marks: list[tuple[int, int]] = []  # (greatest timestamp before this offset, offset)
         self._interval = interval
         self._records_since_entry = interval
         self._last_entry_position = 0
+        self._last_mark_position = 0
 
     def note(self, position: int, batch: StoredBatch) -> None:
         """Take in the batch at `position`. It gets an entry if it is the first, or if `interval` records or
@@ -73,12 +74,13 @@ class IndexBuilder:
         self._note_time(position, batch)
 
     def _note_time(self, position: int, batch: StoredBatch) -> None:
-        if position - (self.time_marks[-1][1] if self.time_marks else 0) >= MAX_SCAN:
-            self.time_marks.append((self.max_timestamp, position))
+        if position - self._last_mark_position >= MAX_SCAN:
+            self.time_marks.append((self.max_timestamp, batch.offsets[0]))
+            self._last_mark_position = position
         self.max_timestamp = max(self.max_timestamp, batch.max_timestamp)
 
 
-def position_for_time(time_marks: Sequence[Sequence[int]], timestamp: int) -> int:
-    """A position before which every record is older than `timestamp`."""
+def start_for_time(time_marks: Sequence[Sequence[int]], timestamp: int) -> int:
+    """An offset before which every record is older than `timestamp`."""
     older = bisect_left(time_marks, timestamp, key=lambda mark: mark[0])
     return time_marks[older - 1][1] if older else 0

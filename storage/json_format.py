@@ -10,6 +10,7 @@ There are two readers. `_read_carefully` parses line by line, and takes whatever
 """
 
 import codecs
+import functools
 import json
 import operator
 import re
@@ -35,7 +36,7 @@ _CHECKSUM_SIZE = len(_CHECKSUM % 0)
 _LIMITS = {
     "offset": MAX_NUMBER - 1,
     "epoch": MAX_EPOCH,
-    "follow": MAX_BATCH_RECORDS,
+    "follow": MAX_BATCH_RECORDS - 1,
     "producer": MAX_NUMBER,
     "producer_epoch": MAX_EPOCH,
     "sequence": MAX_NUMBER,
@@ -45,7 +46,13 @@ _FIRST_LINE = re.compile(
     rb'\{"offset":(\d{1,19}),"timestamp":(\d{1,19})(?:,"epoch":(\d{1,10}))?(?:,"follow":(\d{1,6}))?'
     rb'(?:,"producer":(\d{1,19})(?:,"producer_epoch":(\d{1,10}))?(?:,"sequence":(\d{1,19}))?)?,"key'
 )
-_LATER_LINE = re.compile(rb'\n\{"offset":(\d{1,19}),"timestamp":(\d{1,19})(?:,"epoch":\d+)?,"key')
+# Inside a string every quote is escaped, so these are found only where one line ends and the next starts.
+_LOST_LINE_END = re.compile(rb'(?<=,"crc":"[0-9a-f]{8}"\})|(?=\{"offset":)|(?<=[\0\r])(?![\0\r])|(?<![\0\r])(?=\0)')
+_WIDE_STARTS = [
+    (start.encode(name), name)
+    for name in ("UTF-32LE", "UTF-32BE", "UTF-16LE", "UTF-16BE")
+    for start in ("\ufeff", '{"', "{ ")
+]
 
 
 class JsonBatch(StoredBatch):
@@ -74,12 +81,12 @@ class JsonBatch(StoredBatch):
 
     @classmethod
     def parse(cls, data: bytes, at_end: bool) -> Parsed:
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return Parsed([], 0, Damage(0, 2, "the file is UTF-16; save it as UTF-8"))
+        if encoding := wide_encoding(data):
+            return Parsed([], 0, Damage(0, min(8, len(data)), f"the file is {encoding}; save it as UTF-8"))
         lines = data.split(b"\n")
         unterminated = lines.pop()
-        if at_end and _is_whole(unterminated):
-            lines.append(unterminated)  # an editor left out the final newline
+        if at_end and not _is_cut_short(unterminated):
+            lines.append(unterminated)  # an editor left out the final newline, or damage took it
         batches: list[tuple[int, StoredBatch]] = []
         row = position = 0
         while row < len(lines):
@@ -95,7 +102,9 @@ class JsonBatch(StoredBatch):
             else:
                 found = _read_carefully(lines, row, position)
                 if found is None or isinstance(found, Damage):
-                    return Parsed(batches, position, found)
+                    return Parsed(
+                        batches, position, found or (_lines_missing(lines[row:], position) if at_end else None)
+                    )
                 batch, count, size = found
             if batch is not None:
                 batches.append((position, batch))
@@ -104,26 +113,42 @@ class JsonBatch(StoredBatch):
         return Parsed(batches, min(position, len(data)))
 
     @classmethod
-    def salvage(cls, data: bytes) -> Iterator[StoredBatch | Damage]:
+    def salvage(cls, data: bytes) -> Iterator[tuple[int, StoredBatch] | Damage]:
         lines = data.split(b"\n")
         row = position = 0
         while row < len(lines):
-            count, size = 1, len(lines[row]) + 1
-            if not _is_blank(lines[row]):
-                found = _read_carefully(lines, row, position)
-                if found is None or isinstance(found, Damage):
-                    try:  # its batch is broken, but this line may be whole
-                        yield _batch_of([_read_line(lines[row].rpartition(b"\0")[2])], ANONYMOUS)
-                    except InvalidRecordError as error:
-                        yield Damage(position, min(position + size, len(data)), str(error))
-                else:
-                    batch, count, size = found
-                    yield batch
+            first = _FIRST_LINE.match(lines[row])
+            count = 1 + int(first[4] or 0) if first else 1
+            batch = _read_quickly(first, lines[row : row + count], count) if first else None
+            if batch is not None and not batch.fault():
+                yield position, batch
+                size = len(batch.data)
+            elif (
+                _is_blank(lines[row])
+                or not (found := _read_carefully(lines, row, position))
+                or isinstance(found, Damage)
+            ):
+                yield from _salvage_line(lines[row], position)
+                count, size = 1, len(lines[row]) + 1
+            else:
+                batch, count, size = found
+                yield position, batch
             row += count
             position += size
 
+    @classmethod
+    def has_other_cause(cls, damaged: bytes) -> bool:
+        return wide_encoding(damaged) is not None
+
     def columns(self) -> Records:
-        return parse_fetched(self.data)[1]
+        try:
+            return parse_fetched(self.data)[1]
+        except (ValueError, RecursionError) as error:
+            raise InvalidRecordError(f"the batch at offset {self.offsets[0]} cannot be read: {error}") from None
+
+    def keeping(self, rows: Sequence[int]) -> list[StoredBatch]:
+        """No batch gets a gap. If a crash tore a follower's copy of it, the gap would look like a deleted line."""
+        return self.runs(rows)
 
     def row_sizes(self) -> list[int]:
         return [len(line) + 1 for line in self.data.split(b"\n")[:-1]]
@@ -131,9 +156,7 @@ class JsonBatch(StoredBatch):
 
 def fetch_lines(batch: StoredBatch) -> bytes:
     """A batch of either format as the lines of a FETCH reply: the stored lines, less their checksums."""
-    if not isinstance(batch, JsonBatch):
-        batch = JsonBatch.encode(batch.columns(), batch.offsets, batch.epoch, batch.origin, 0)
-    return b"}\n".join([line[:-_CHECKSUM_SIZE] for line in batch.data.split(b"\n")])
+    return b"}\n".join([line[:-_CHECKSUM_SIZE] for line in batch.converted(JsonBatch).data.split(b"\n")])
 
 
 def _batch_fields(follow: int, origin: Origin) -> str:
@@ -146,7 +169,7 @@ def _batch_fields(follow: int, origin: Origin) -> str:
 
 
 def _read_quickly(first: re.Match[bytes], lines: list[bytes], count: int) -> JsonBatch | None:
-    if len(lines) < count:
+    if len(lines) < count or count > MAX_BATCH_RECORDS:
         return None
     for line in lines:
         if not line.endswith(_CHECKSUM % crc32(line[:-_CHECKSUM_SIZE])):
@@ -155,17 +178,25 @@ def _read_quickly(first: re.Match[bytes], lines: list[bytes], count: int) -> Jso
     offset, timestamp, epoch, _, producer, producer_epoch, sequence = first.groups(b"0")
     offsets, max_timestamp = [int(offset)], int(timestamp)
     if count > 1:
-        later = _LATER_LINE.findall(data)
+        later = _later_line(first[3]).findall(data)
         offsets += [int(pair[0]) for pair in later]
         if len(offsets) < count or not all(map(operator.lt, offsets, offsets[1:])):
             return None
         max_timestamp = max(max_timestamp, *map(int, {pair[1] for pair in later}))
     origin = ANONYMOUS if first[5] is None else Origin(int(producer), int(producer_epoch), int(sequence))
+    if max(offsets[-1] + 1, max_timestamp, *origin) > MAX_NUMBER or max(int(epoch), origin.producer_epoch) > MAX_EPOCH:
+        return None
     return JsonBatch(data, offsets, int(epoch), origin, max_timestamp)
 
 
+@functools.lru_cache(maxsize=64)
+def _later_line(epoch: bytes | None) -> re.Pattern[bytes]:
+    stamp = b',"epoch":' + epoch if epoch else b""
+    return re.compile(rb'\n\{"offset":(\d{1,19}),"timestamp":(\d{1,19})' + stamp + b',"key')
+
+
 def _read_carefully(lines: list[bytes], row: int, position: int) -> tuple[JsonBatch, int, int] | Damage | None:
-    """The batch that starts at `lines[row]`, with the lines and bytes that it takes. None if the lines run out first."""
+    """The batch that starts at `lines[row]`, with the lines and bytes that it takes. None if the lines run out."""
     items: list[dict[str, Any]] = []
     size = 0
     for last_row in range(row, len(lines)):
@@ -177,17 +208,23 @@ def _read_carefully(lines: list[bytes], row: int, position: int) -> tuple[JsonBa
             item = _read_line(line)
             if items and item["offset"] <= items[-1]["offset"]:
                 raise InvalidRecordError(f"offset {item['offset']} comes after {items[-1]['offset']}")
-            if items and (item.get("epoch") != items[0].get("epoch") or "follow" in item or "producer" in item):
+            if items and (item.get("epoch", 0) != items[0].get("epoch", 0) or "follow" in item or "producer" in item):
                 raise InvalidRecordError(f'the batch at offset {items[0]["offset"]} has fewer lines than its "follow"')
         except InvalidRecordError as error:
             return Damage(start, position + size, str(error))
         items.append(item)
         if len(items) > items[0].get("follow", 0):
             origin = Origin(*(items[0].get(name, default) for name, default in zip(Origin._fields, ANONYMOUS)))
-            return _batch_of(items, origin), last_row + 1 - row, size
-    if items[-1]["offset"] - items[0]["offset"] >= len(items):  # a crash takes lines from the end, never the middle
-        return Damage(position, position + len(lines[row]), 'lines are missing from a batch; see its "follow"')
+            return _batch_of(items, origin if "producer" in items[0] else ANONYMOUS), last_row + 1 - row, size
     return None
+
+
+def _lines_missing(lines: list[bytes], position: int) -> Damage | None:
+    """Why a last batch that is too short cannot be a torn one: a crash takes lines from the end, never the middle."""
+    offsets = [_read_line(line)["offset"] for line in lines if not _is_blank(line)]
+    if offsets[-1] - offsets[0] < len(offsets):
+        return None
+    return Damage(position, position + len(lines[0]), 'lines are missing from a batch; see its "follow"')
 
 
 def _batch_of(items: list[dict[str, Any]], origin: Origin) -> JsonBatch:
@@ -217,9 +254,30 @@ def _is_blank(line: bytes) -> bool:
     return not line.removeprefix(codecs.BOM_UTF8).strip()
 
 
-def _is_whole(line: bytes) -> bool:
-    """Whether a last line without a newline is complete. No shorter piece of one of our lines is valid JSON."""
+def _is_cut_short(line: bytes) -> bool:
+    """Whether a crash explains a last line without a newline.
+
+    Not if it starts with a whole JSON object, which no shorter piece of one of our lines does; unless zeros follow.
+    """
+    text = line.removeprefix(codecs.BOM_UTF8).strip().decode("latin-1")
     try:
-        return _is_blank(line) or isinstance(json.loads(line.removeprefix(codecs.BOM_UTF8).decode("latin-1")), dict)
+        item, end = json.JSONDecoder().raw_decode(text)
     except (ValueError, RecursionError):
-        return False
+        return bool(text)
+    return not isinstance(item, dict) or text.startswith("\0", end)
+
+
+def _salvage_line(line: bytes, position: int) -> Iterator[tuple[int, StoredBatch] | Damage]:
+    """A line of a broken batch may be whole, and one whose newline was lost may hold several that are."""
+    for piece in _LOST_LINE_END.split(line):
+        if not _is_blank(piece):
+            try:
+                yield position, _batch_of([_read_line(piece)], ANONYMOUS)
+            except InvalidRecordError as error:
+                yield Damage(position, position + len(piece), str(error))
+        position += len(piece)
+
+
+def wide_encoding(data: bytes) -> str | None:
+    """The name of the encoding, if `data` starts as text that takes two or four bytes a character."""
+    return next((name for start, name in _WIDE_STARTS if data.startswith(start)), None)

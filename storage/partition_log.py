@@ -6,14 +6,22 @@ import threading
 import time
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from storage.batch import NewBatch, StoredBatch
 from storage.config import LogConfig
 from storage.disk import Disk
-from storage.errors import CorruptLogError, OffsetOutOfRangeError, SequenceError, StorageError, UncertainWriteError
+from storage.errors import (
+    CorruptLogError,
+    InvalidRecordError,
+    OffsetOutOfRangeError,
+    SequenceError,
+    StorageError,
+    UncertainWriteError,
+)
 from storage.index import MAX_RELATIVE
-from storage.record import MAX_BATCH_RECORDS, NO_PRODUCER, KafkaRecord, Records
+from storage.record import ANONYMOUS, MAX_BATCH_RECORDS, NO_PRODUCER, KafkaRecord, Records
 from storage.segment import NO_GATE, Gate
 from storage.segments import Segments
 from storage.writer import SegmentWriter
@@ -29,7 +37,8 @@ class PartitionLog:
         log_start <= synced_end <= log_end
 
     Writers take turns on `_write_lock`, and readers on `_files_lock`. A writer takes the readers' lock only to add or
-    remove a segment, and `sync` takes neither, so no read waits for an append's fsync.
+    remove a segment, and `sync` takes neither, so no read waits for an append's fsync. The properties take no lock.
+    The order of locking is `cleaning`, `_write_lock`, `_files_lock`, `gate`: call nothing here while holding the gate.
     """
 
     def __init__(
@@ -38,7 +47,8 @@ class PartitionLog:
         self.directory = Path(directory)
         self.config = config or LogConfig()
         self.disk = disk or Disk()
-        self._gate = gate
+        self.gate = gate
+        self.cleaning = threading.RLock()  # held by the cleaner, so that `close` can wait until it has no file open
         self._write_lock = threading.Lock()
         self._files_lock = threading.Lock()
         self._closed = False
@@ -57,7 +67,12 @@ class PartitionLog:
 
     @property
     def synced_end(self) -> int:
-        return self._writer.synced_end
+        # The writer hears of an append first. A reader that ran ahead of `log_end` would take the records for a gap.
+        return min(self._writer.synced_end, self.log_end)
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
 
     @property
     def failure(self) -> str | None:
@@ -85,10 +100,12 @@ class PartitionLog:
     def append_batches(self, batches: Sequence[NewBatch], epoch: int, now_ms: int | None = None) -> list[Appended]:
         """Give the batches their offsets and write them, with as few writes as can be. They are not yet synced."""
         now_ms = time.time_ns() // 1_000_000 if now_ms is None else now_ms
+        for batch in batches:
+            batch.check(epoch)
         results: list[Appended] = []
         with self._write_lock:
             while len(results) < len(batches):
-                with self._gate:
+                with self.gate:
                     verdicts, encoded = self._encode_run(batches, len(results), epoch, now_ms)
                 try:
                     self._write(encoded)
@@ -106,7 +123,9 @@ class PartitionLog:
             new = [batch for batch in batches if batch.next_offset > end]
             if new and new[0].offsets[0] < end:
                 new[0] = new[0].part(end, MAX_BATCH_RECORDS, len(new[0].data))
-            self._write(new)
+            if any(later.offsets[0] < earlier.next_offset for earlier, later in pairwise(new)):
+                raise InvalidRecordError("the offsets of replicated batches must rise")
+            self._write([batch.converted(self.config.batch_type) for batch in new])
 
     def sync(self) -> None:
         """Make all that has been appended durable. Threads that call this together share one fsync."""
@@ -120,11 +139,12 @@ class PartitionLog:
 
     def truncate(self, offset: int) -> None:
         """Drop every batch that ends after `offset`. Only a follower does this, to agree with its leader."""
-        if offset < self.log_start:
-            self.restart_at(offset)
-        elif offset < self.log_end:
+        if offset < self.log_end:
             with self._rewriting() as segments:
-                segments.truncate(offset)
+                if offset < self.log_start:
+                    segments.restart_at(offset)
+                else:
+                    segments.truncate(offset)
 
     def restart_at(self, offset: int) -> None:
         """Drop everything and go on from `offset`: for a follower whose leader no longer has what it needs next."""
@@ -132,8 +152,10 @@ class PartitionLog:
             segments.restart_at(offset)
 
     def close(self) -> None:
+        """Sync, and let go of every file. The directory may then be removed."""
         with self._write_lock, self._files_lock:
             self._closed = True
+        with self.cleaning, self._write_lock:
             self._writer.close()
 
     def __enter__(self) -> "PartitionLog":
@@ -160,7 +182,7 @@ class PartitionLog:
         with self.segments() as segments:
             if not self.log_start <= offset <= self.log_end:
                 raise OffsetOutOfRangeError(f"offset {offset} is outside {self.log_start} to {self.log_end}")
-            if offset >= end:
+            if offset >= end or max_records < 1:
                 return found
             for batch in _until_error(segments.batches_from(offset, min(end, offset + max_records) - 1, max_bytes)):
                 if batch.offsets[0] >= end or (found and len(batch.data) > max_bytes):
@@ -204,7 +226,9 @@ class PartitionLog:
         producers, offset = set(), self.log_end
         for number in range(start, len(batches)):
             records, origin, may_start_anywhere = batches[number]
-            if origin.producer != NO_PRODUCER:
+            if origin.producer == NO_PRODUCER:
+                origin = ANONYMOUS
+            else:
                 if origin.producer in producers:
                     break
                 producers.add(origin.producer)
@@ -239,12 +263,12 @@ class PartitionLog:
 
     def _write_run(self, run: list[StoredBatch]) -> None:
         if run:
+            self._check_writable()
             self._writer.append(b"".join([batch.data for batch in run]), run[-1].next_offset)
             self._segments.note_appended(run)
 
     def _roll(self, base_offset: int) -> None:
-        self._check_writable()
-        self._writer.close()
+        self._stop_writer()
         try:
             with self._explaining("add a segment to"):
                 segment = self._segments.prepare_roll(base_offset)
@@ -257,18 +281,25 @@ class PartitionLog:
     @contextlib.contextmanager
     def _rewriting(self) -> Iterator[Segments]:
         with self._write_lock, self._files_lock:
-            self._check_writable()
-            self._writer.close()
+            self._stop_writer()
             try:
                 yield self._segments
             except Exception as error:  # the files are now anywhere between the old log and the new
                 self._writer.fail(f"cutting it back failed ({error})")
+                if isinstance(error, CorruptLogError):
+                    raise
                 raise UncertainWriteError(self.failure) from error
             self._start_writer()
 
     def _check_writable(self) -> None:
         if self.failure or self._closed:
             raise StorageError(self.failure or f"{self.directory} is closed")
+
+    def _stop_writer(self) -> None:
+        self._check_writable()
+        self._writer.close()
+        if self.failure:  # another thread's fsync failed just now, and a new writer would call those bytes synced
+            raise UncertainWriteError(self.failure)
 
     def _start_writer(self) -> None:
         active = self._segments.active

@@ -9,30 +9,25 @@ import logging
 from pathlib import Path
 
 from storage.batch import Damage
-from storage.index import IndexBuilder
 from storage.json_format import JsonBatch
 from storage.segment import LogSegment, UnreadableTail
-from storage.state import LogState
+from storage.tail import Tail
 from storage.writer import MAX_UNSYNCED
 
 log = logging.getLogger("storage")
 
 
-def recover_active(segment: LogSegment, state: LogState, builder: IndexBuilder) -> None:
-    """Show each whole batch to `state` and `builder`, cut a torn tail, and leave the segment synced and appendable."""
+def recover_active(tail: Tail) -> None:
+    """Show each whole batch to `tail`, cut what a crash has torn, and leave the segment synced and appendable."""
+    segment = tail.segment
     try:
-        replay(segment, state, builder)
-    except UnreadableTail as tail:
-        if not is_torn(segment, tail.damage):
+        for position, batch in segment.batches(tail.start):
+            tail.note(position, batch)
+    except UnreadableTail as rest:
+        if not is_torn(segment, rest.damage):
             raise
-        cut_tail(segment, tail.whole_up_to)
+        cut_tail(segment, rest.whole_up_to)
     _settle(segment)
-
-
-def replay(segment: LogSegment, state: LogState, builder: IndexBuilder) -> None:
-    for position, batch in segment.batches():
-        state.note(batch)
-        builder.note(position, batch)
 
 
 def is_torn(segment: LogSegment, damage: Damage | None) -> bool:
@@ -41,15 +36,18 @@ def is_torn(segment: LogSegment, damage: Damage | None) -> bool:
     It does if the rest is merely incomplete (`damage` is None), or if the damaged line or frame overlaps a hole: zeros
     where the file grew but the data never arrived. A hole is a run of zeros that starts the line or frame, or is
     `SMALLEST_HOLE` long, and lies within MAX_UNSYNCED of the end; or one of any length that runs to the end.
+    The format has the last word, through `has_other_cause`: zeros can also be data.
     """
     if damage is None:
         return True
     smallest = segment.batch_type.SMALLEST_HOLE
     nearby = segment.disk.read(segment.path, damage.start, damage.end - damage.start + smallest - 1)
-    if nearby[: damage.end - damage.start].endswith(b"\0") and _only_zeros_from(segment, damage.end):
-        return True
+    damaged = nearby[: damage.end - damage.start]
     hole = 0 if nearby.startswith(b"\0") else nearby.find(bytes(smallest))
-    return hole >= 0 and segment.size - (damage.start + hole) <= MAX_UNSYNCED
+    near_the_end = hole >= 0 and segment.size - (damage.start + hole) <= MAX_UNSYNCED
+    if near_the_end or (damaged.endswith(b"\0") and _only_zeros_from(segment, damage.end)):
+        return not segment.batch_type.has_other_cause(damaged)
+    return False
 
 
 def cut_tail(segment: LogSegment, position: int) -> None:

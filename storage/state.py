@@ -47,6 +47,11 @@ class LogState:
         if batch.origin.producer != NO_PRODUCER:
             self.producers.note(batch.origin, len(batch.offsets), batch.offsets[0])
 
+    def copy(self) -> "LogState":
+        producers = ProducerTable(self.producers.forgetful)
+        producers.recent = {producer: list(batches) for producer, batches in self.producers.recent.items()}
+        return LogState(EpochHistory(list(self.epochs.starts)), producers)
+
 
 class Summary(NamedTuple):
     """A closed segment in brief. `size` and `index_crc` show whether its files are still the ones described."""
@@ -74,7 +79,10 @@ def decode_state(data: bytes) -> tuple[Summary, LogState] | None:
     line, _, checksum = data.partition(b"\n")
     if not line or checksum != b"%08x\n" % crc32(line):
         return None
-    fields = json.loads(line)
-    epochs = EpochHistory([(epoch, offset) for epoch, offset in fields["epochs"]])
-    summary = Summary(*(fields[name] for name in Summary._fields))
-    return summary, LogState(epochs, ProducerTable.from_json(fields["producers"]))
+    try:
+        fields = json.loads(line)
+        epochs = EpochHistory([(epoch, offset) for epoch, offset in fields["epochs"]])
+        summary = Summary(*(fields[name] for name in Summary._fields))
+        return summary, LogState(epochs, ProducerTable.from_json(fields["producers"]))
+    except (ValueError, KeyError, TypeError):  # whole, but not in the form that this version writes
+        return None

@@ -1,0 +1,179 @@
+"""Compaction: dropping the records that a later one with the same key has replaced.
+
+A round reads what is new since the last, to learn each key's latest offset. Then it rewrites each closed segment that
+holds something to drop: into a scratch file, which a rename swaps in. Offsets, timestamps and epochs never change.
+
+These stay: each key's latest record, even if it is a tombstone; records without a key; each epoch's first record; and
+the batches in the producer table. With the last two, a replica that copies a compacted log learns the same epochs and
+recognises the same retries as one that copied it whole.
+"""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from hashlib import blake2b
+
+from storage.batch import StoredBatch
+from storage.index import IndexBuilder
+from storage.partition_log import PartitionLog
+from storage.record import NO_PRODUCER
+from storage.segment import LogSegment
+from storage.segments import Segments
+
+logger = logging.getLogger("storage")
+
+MAX_KEYS = 200_000  # in one round, give or take a batch. If more are new, further rounds follow.
+SMALL_LOG = 4 << 20  # a larger log waits until half of it is new, or each roll would cost a reading of all of it
+_STEP_BYTES = 128 << 10  # read under the readers' lock at one time
+_STEP_BATCHES = 200
+_DIGEST_SIZE = 16
+
+
+class Interrupted(Exception):
+    """The broker is stopping, or the log was cut under us. What is done so far stands."""
+
+
+@dataclass
+class Survivors:
+    """The rule for what stays."""
+
+    epoch_starts: set[int]
+    remembered: set[int]  # the first offsets of the batches in the producer table
+    latest: dict[bytes, int] = field(default_factory=dict)
+
+    def learn(self, batch: StoredBatch) -> None:
+        for offset, key in zip(batch.offsets, batch.columns().keys):
+            if key is not None:
+                self.latest[_short(key)] = offset
+
+    def of(self, batch: StoredBatch) -> list[StoredBatch]:
+        """What is left of a batch: itself, if nothing about it changes."""
+        if batch.offsets[0] in self.remembered:
+            return [batch]
+        rows = [
+            row
+            for row, (offset, key) in enumerate(zip(batch.offsets, batch.columns().keys))
+            if key is None or offset >= self.latest.get(_short(key), offset) or offset in self.epoch_starts
+        ]
+        # Even a whole batch loses its producer. Else it could pass for the producer's last, once that has lost its own.
+        if len(rows) == len(batch.offsets) and batch.origin.producer == NO_PRODUCER:
+            return [batch]
+        return batch.keeping(rows) if rows else []
+
+
+def _short(key: bytes) -> bytes:
+    """A key's stand-in, so that large keys take no more memory than small ones."""
+    return key if len(key) < _DIGEST_SIZE else blake2b(key, digest_size=_DIGEST_SIZE).digest()
+
+
+class Compactor:
+    def __init__(self, log: PartitionLog) -> None:
+        self._log = log
+        self._compacted_to = 0  # the keys before this offset have been through a round
+        self._goal = 0  # where the rounds that are under way will end
+        self._cuts = 0
+        self._should_stop: Callable[[], bool] = lambda: False
+
+    def compact(self, high_watermark: int, should_stop: Callable[[], bool]) -> None:
+        """Run one round, if one is due."""
+        self._should_stop = should_stop
+        with self._log.segments() as segments:
+            if segments.cuts != self._cuts:
+                self._cuts, self._compacted_to, self._goal = segments.cuts, 0, 0
+            count = segments.number_holding(high_watermark)  # so many segments lie wholly below it
+            end = segments.all[count].base_offset
+            if count == 0 or end <= self._compacted_to:
+                return
+            cleanable = segments.all[:count]
+            new = cleanable[segments.number_holding(self._compacted_to) :]
+            if self._compacted_to >= self._goal and _size(cleanable) > max(SMALL_LOG, 2 * _size(new)):
+                return
+            state = segments.state_before(count)
+        self._goal = end
+        survivors = Survivors(
+            {offset for _, offset in state.epochs.starts},
+            {batch.offset for batches in state.producers.recent.values() for batch in batches},
+        )
+        learned_to = self._learn(new, survivors) or end
+        for segment in cleanable:
+            if segment.base_offset < learned_to and self._would_change(segment, survivors):
+                self._rewrite(segment, survivors)
+        self._compacted_to = learned_to
+
+    def _learn(self, new: list[LogSegment], survivors: Survivors) -> int | None:
+        """Note the latest offset of each new key. If there are too many, return the offset at which that stopped."""
+        for segment in new:
+            for batches in self._steps(segment, self._compacted_to):
+                with self._log.gate:
+                    for batch in batches:
+                        if len(survivors.latest) >= MAX_KEYS:
+                            return batch.offsets[0]
+                        survivors.learn(batch)
+        return None
+
+    def _would_change(self, segment: LogSegment, survivors: Survivors) -> bool:
+        for batches in self._steps(segment):
+            with self._log.gate:
+                if any(survivors.of(batch) != [batch] for batch in batches):
+                    return True
+        return False
+
+    def _rewrite(self, segment: LogSegment, survivors: Survivors) -> None:
+        disk = self._log.disk
+        scratch = segment.path.with_name(segment.path.name + ".tmp")
+        builder = IndexBuilder(segment.base_offset, self._log.config.index_interval)
+        size = records = records_kept = 0
+        try:
+            with disk.open_append(scratch) as file:
+                file.truncate(0)
+                for batches in self._steps(segment):
+                    with self._log.gate:
+                        kept = [part for batch in batches for part in survivors.of(batch)]
+                    file.write(b"".join([batch.data for batch in kept]))
+                    for batch in kept:
+                        builder.note(size, batch)
+                        size += len(batch.data)
+                    records += sum(len(batch.offsets) for batch in batches)
+                    records_kept += sum(len(batch.offsets) for batch in kept)
+                file.sync()
+            with self._holding() as segments:
+                number = segments.number_holding(segment.base_offset)
+                if size or number == 0:  # the first stays even if empty: its name is where the log starts
+                    segments.replace(number, scratch, builder)
+                    outcome = f"keeps {records_kept} of its {records} records ({size} of {segment.size} bytes)"
+                else:
+                    segments.remove(number)
+                    outcome = f"is deleted, as later records replace all {records} of its own"
+            logger.info("compaction: %s %s", segment.path, outcome)
+        finally:
+            disk.remove(scratch)  # after a crash, opening the log does this
+
+    def _steps(self, segment: LogSegment, offset: int = 0) -> Iterator[list[StoredBatch]]:
+        """A segment's batches from `offset` on, a few at a time. Readers get their turns in between."""
+        with self._holding() as segments:
+            batches = segments.scan(segments.number_holding(segment.base_offset), offset, offset, _STEP_BYTES)
+        while True:
+            step, size = [], 0
+            with self._holding():
+                for _, batch in batches:
+                    step.append(batch)
+                    size += len(batch.data)
+                    if size >= _STEP_BYTES or len(step) >= _STEP_BATCHES:
+                        break
+            if not step:
+                return
+            yield step
+
+    @contextlib.contextmanager
+    def _holding(self) -> Iterator[Segments]:
+        if self._should_stop():
+            raise Interrupted
+        with self._log.segments() as segments:
+            if segments.cuts != self._cuts:
+                raise Interrupted
+            yield segments
+
+
+def _size(segments: list[LogSegment]) -> int:
+    return sum(segment.size for segment in segments)
