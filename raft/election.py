@@ -34,6 +34,7 @@ class Election(NodeState):
 
     def start_election(self) -> None:
         """Begin the next term, vote for yourself, and ask the others (section 5.2)."""
+        self.state = RaftState.CANDIDATE
         self.pre_voting = False
         self.term += 1
         self.voted_for = self.node_id

@@ -7,7 +7,6 @@ New records are appended. Anything else (a conflict, a compaction) replaces the 
 and cheap because snapshots keep the log short. `batch` is the index of the first record of the same write.
 """
 
-import contextlib
 import logging
 from pathlib import Path
 
@@ -80,12 +79,13 @@ def _is_torn_tail(lines: list[bytes], index: int) -> bool:
     A crash leaves the last write short, or with zeros where some of its blocks should be. But each write is synced
     before the next begins: if a line of a later write follows, the bad line was once whole, and may have been counted.
     """
-    if len(lines) == 1:
-        return True  # no newline ends it
     if b"\0" not in lines[0]:
-        return False
-    for line in lines:
-        with contextlib.suppress(ValueError):
-            if wire.number(files.decode_line(line.rpartition(b"\0")[2]), "batch") > index:
-                return False
-    return True
+        return len(lines) == 1 and _batch_of(lines[0][:-1]) is None  # cut short, and not whole but for a bad newline
+    return all((_batch_of(line.rpartition(b"\0")[2]) or 0) <= index for line in lines)
+
+
+def _batch_of(line: bytes) -> int | None:
+    try:
+        return wire.number(files.decode_line(line), "batch")
+    except ValueError:
+        return None
