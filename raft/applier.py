@@ -58,16 +58,22 @@ class Applier:
         self.thread = threading.Thread(target=self._run, name=f"raft-{status.node_id}-apply", daemon=True)
         self._queue: queue.SimpleQueue[Work | None] = queue.SimpleQueue()
         self._machine = machine
-        self._announced = headline(status)
+        self._submitted = self._announced = headline(status)
         self._snapshot_every = snapshot_every
         self._snapshot_index = 0
         self._on_snapshot = on_snapshot
         self._on_failure = on_failure
         self._on_change = on_change
 
-    def submit(self, work: Work | None) -> None:
-        """None ends the thread, after the work before it."""
-        self._queue.put(work)
+    def submit(self, work: Work) -> None:
+        """Most turns are a heartbeat and leave nothing to do. They do not wake this thread."""
+        if work.snapshot or work.committed or work.reads or headline(work.status) != self._submitted:
+            self._submitted = headline(work.status)
+            self._queue.put(work)
+
+    def finish(self) -> None:
+        """End the thread, after the work that it has been given."""
+        self._queue.put(None)
 
     def restore(self, snapshot: Snapshot) -> None:
         self._machine.restore(snapshot.last_index, dict(snapshot.files))

@@ -267,7 +267,7 @@ class RaftNode:
         """The rules may be ahead of the disk by now, so the last status is made from the one before."""
         status = self._status._replace(state=RaftState.FOLLOWER, leader=None, ready=False, problem=self._problem)
         self._publish(Work(None, [], [], status))
-        self._applier.submit(None)
+        self._applier.finish()
         reason = self._problem or "this Raft node is stopping"
         self._callers.fail_all(reason)
         self._inbox.refuse_waiting(reason)

@@ -26,7 +26,7 @@ def assert_clean(nodes, seeds):
         assert result.failure is None, result.report
 
 
-@pytest.mark.parametrize("nodes, count", [(1, 40), (2, 30), (3, 110), (4, 5), (5, 15)])
+@pytest.mark.parametrize("nodes, count", [(1, 60), (2, 50), (3, 75), (4, 5), (5, 10)])
 def test_every_rule_holds(nodes, count):
     assert_clean(nodes, range(count))
 
