@@ -1,1 +1,46 @@
-"""The protocol, the library and the console tools."""
+"""How to talk to a Mini-Kafka broker: the protocol, the library and the console tools.
+
+A command is declared once, and two codecs turn it into bytes: lines of text for people, and checksummed frames for
+speed. The codecs never see a socket, and the broker uses their other halves. On top of them stand three clients. Each
+assumes that any request may be lost, or carried out with its answer lost, and that any broker may be out of date.
+
+Reading order:
+
+    the protocol   commands.py, arguments.py, messages.py, errors.py, reference.py
+                   text_syntax.py, terminal.py, text_codec.py, binary_codec.py, connection.py
+    the cluster    pool.py, cluster.py, admin.py
+    producing      partitioner.py, producer.py, routing.py, lane.py (why nothing is doubled or reordered),
+                   outbox.py, leader_link.py, receipts.py
+    consuming      consumer.py, cursor.py, fetcher.py, inbox.py
+    groups         membership.py (why no partition has two owners), group_reader.py
+    the console    __main__.py, console/
+
+Left out: transactions, so records in different partitions are not written atomically and a group reads at least once,
+not exactly once; compression, so every byte crosses the network; TLS, so tokens and records travel in the clear; and
+asyncio, so each leader costs a client one thread.
+"""
+
+from client.admin import MiniKafkaAdmin
+from client.cluster import TopicPartition
+from client.commands import KafkaCommand
+from client.consumer import MiniKafkaConsumer
+from client.cursor import ConsumerRecord
+from client.errors import MiniKafkaError
+from client.partitioner import java_hash_partition, murmur2_partition
+from client.producer import MiniKafkaProducer
+from client.receipts import Receipt, Receipts, RecordMetadata
+
+__all__ = [
+    "ConsumerRecord",
+    "KafkaCommand",
+    "MiniKafkaAdmin",
+    "MiniKafkaConsumer",
+    "MiniKafkaError",
+    "MiniKafkaProducer",
+    "Receipt",
+    "Receipts",
+    "RecordMetadata",
+    "TopicPartition",
+    "java_hash_partition",
+    "murmur2_partition",
+]

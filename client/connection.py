@@ -61,8 +61,11 @@ class Connection:
         remaining = self.timeout if timeout is None else timeout
         deadline = time.monotonic() + remaining
         while (reply := self._codec.next_reply()) is None:
-            self._set_timeout(max(remaining, 0.001))
-            size = self._socket.recv_into(self._scratch)
+            self._set_timeout(max(remaining, 0.0))
+            try:
+                size = self._socket.recv_into(self._scratch)
+            except BlockingIOError:  # what a timeout of 0 is called
+                raise TimeoutError("timed out") from None
             if not size:
                 raise ConnectionError("the connection was closed" + ("" if self.closed else " by the broker"))
             self._codec.feed(self._scratch[:size])
@@ -80,6 +83,16 @@ class Connection:
         except BaseException:
             self.close()  # or the late reply would be taken for the next call's
             raise
+
+    def is_stale(self) -> bool:
+        """Whether the broker has hung up since the last reply. Ask only when no reply is owed."""
+        try:
+            self.receive(0)
+        except TimeoutError:
+            return False
+        except (OSError, MiniKafkaError):
+            pass
+        return True
 
     def close(self) -> None:
         self.closed = True

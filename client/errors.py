@@ -34,7 +34,7 @@ BROKER_CODES = {
 
 LIBRARY_CODES = {
     "CONNECTION_FAILED": "No broker could be reached.",
-    "TIMEOUT": "The wait ran out. A record that times out may still be written.",
+    "TIMEOUT": "The wait or the retries ran out; `cause` has the last error's code. The request may yet take effect.",
     "CLOSED": "The producer, consumer or admin was used after `close()`.",
 }
 
@@ -64,6 +64,16 @@ class MiniKafkaError(Exception):
 
 def bad_request(message: str) -> MiniKafkaError:
     return MiniKafkaError("BAD_REQUEST", message)
+
+
+def timed_out(what: str, seconds: float, last: MiniKafkaError) -> MiniKafkaError:
+    return MiniKafkaError(
+        "TIMEOUT", f"{what} did not succeed in {seconds:g} s; the last try met {last}", cause=last.code
+    )
+
+
+def closed_error() -> MiniKafkaError:
+    return MiniKafkaError("CLOSED", "this client has been closed; make a new one")
 
 
 def quoted(value: object) -> str:

@@ -1,0 +1,59 @@
+"""python3 -m client: the console tools."""
+
+import argparse
+import io
+import logging
+import os
+import sys
+
+from client.connection import PROTOCOLS
+from client.console import consume, groups, produce, shell, topics
+from client.console.common import ConsoleError, note
+from client.errors import MiniKafkaError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    # These work before or after the tool's name. Defaults here would let the later place overwrite the earlier.
+    shared = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    shared.add_argument("--bootstrap", metavar="HOST:PORT", help="one or more, with commas (default 127.0.0.1:9092)")
+    shared.add_argument("--protocol", choices=PROTOCOLS, help="(default text)")
+    shared.add_argument("--token-file", metavar="FILE", help="a file that holds the broker's token")
+    shared.add_argument("--timeout", type=float, metavar="SECONDS", help="how long to retry for (default 30)")
+    parser = argparse.ArgumentParser(
+        prog="python3 -m client",
+        description="Console tools for a Mini-Kafka broker.",
+        epilog="To begin: python3 -m client topics create orders",
+        parents=[shared],
+    )
+    tools = parser.add_subparsers(required=True, metavar="topics|produce|consume|groups|shell")
+    for tool in (topics, produce, consume, groups, shell):
+        name = tool.__name__.rpartition(".")[2]
+        summary = (tool.__doc__ or "").partition("\n")[0]
+        tool.configure(tools.add_parser(name, help=summary, description=summary, parents=[shared]), shared)
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> int:
+    defaults = argparse.Namespace(bootstrap="127.0.0.1:9092", protocol="text", token_file=None, timeout=30.0)
+    options = build_parser().parse_args(arguments, defaults)
+    logging.getLogger("minikafka.client").setLevel(logging.ERROR)  # the tools report failures in their own words
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        options.run(options)
+        sys.stdout.flush()
+    except MiniKafkaError as error:
+        note(f"error: {error}" + (" (use --token-file)" if error.code == "UNAUTHORIZED" else ""))
+        return 1
+    except BrokenPipeError:  # as after `| head`. Point stdout elsewhere, or Python complains again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ConsoleError, ValueError, OSError) as error:
+        note(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,133 @@
+"""MiniKafkaAdmin: topics, offsets, groups and the cluster. Descriptions are the protocol's reply fields, as dicts."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from client.cluster import Cluster, TopicPartition
+from client.commands import KafkaCommand
+from client.errors import MiniKafkaError
+
+Moment = int | str | datetime  # epoch milliseconds, ISO 8601 text, or a datetime; UTC where no zone is given
+
+
+class MiniKafkaAdmin:
+    """Safe to share between threads."""
+
+    def __init__(
+        self,
+        bootstrap: str | Iterable[str] = "127.0.0.1:9092",
+        *,
+        protocol: str = "text",
+        token: str | None = None,
+        retry_timeout: float = 30.0,
+    ) -> None:
+        self._cluster = Cluster(bootstrap, protocol, token, retry_timeout)
+
+    def _ask(self, command: KafkaCommand, **args: Any) -> dict[str, Any]:
+        return self._cluster.call(command, **args).fields
+
+    def create_topic(self, topic: str, partitions: int = 1, *, exist_ok: bool = False, **options: int | str) -> bool:
+        """`options` are those of CREATE_TOPIC. False if the topic was there already, which `exist_ok` allows."""
+        existed = topic in self.list_topics()
+
+        def is_there(error: MiniKafkaError) -> bool:
+            # TOPIC_EXISTS may also mean a topic whose name differs in case, and that would not be this one.
+            return error.code == "TOPIC_EXISTS" and self._exists(topic)
+
+        try:
+            self._ask(
+                KafkaCommand.CREATE_TOPIC,
+                done_already=lambda error: not existed and is_there(error),
+                topic=topic,
+                partitions=partitions,
+                **options,
+            )
+        except MiniKafkaError as error:
+            if exist_ok and is_there(error):
+                return False
+            raise
+        return True
+
+    def _exists(self, topic: str) -> bool:
+        try:
+            self._cluster.look_up(topic)
+        except MiniKafkaError as error:
+            if error.code == "UNKNOWN_TOPIC":
+                return False
+            raise
+        return True
+
+    def delete_topic(self, topic: str) -> None:
+        self._ask(KafkaCommand.DELETE_TOPIC, done_already=lambda error: error.code == "UNKNOWN_TOPIC", topic=topic)
+        self._cluster.topics.pop(topic, None)
+
+    def add_partitions(self, topic: str, total: int) -> None:
+        """Raise the number of partitions to `total`. Most keys then belong to another partition than before."""
+
+        def has_them(error: MiniKafkaError) -> bool:
+            return len(self._cluster.view(topic, total - 1).partitions) == total
+
+        self._ask(KafkaCommand.ADD_PARTITIONS, done_already=has_them, topic=topic, total=total)
+
+    def list_topics(self) -> list[str]:
+        return list(self._ask(KafkaCommand.LIST_TOPICS)["topics"])
+
+    def describe_topic(self, topic: str) -> dict[str, Any]:
+        try:
+            return self._ask(KafkaCommand.DESCRIBE_TOPIC, topic=topic)
+        except MiniKafkaError as error:
+            if error.code != "UNKNOWN_TOPIC" or not self._exists(topic):
+                raise
+        return self._ask(KafkaCommand.DESCRIBE_TOPIC, topic=topic)  # our broker had not yet heard of it
+
+    def offsets(self, topic: str, partition: int, *, time: Moment | None = None) -> dict[str, Any]:
+        """`log_start`, `high_watermark` and `log_end`; with a time, also the first `offset` at or after it."""
+        return self._cluster.offsets(topic, partition, time.isoformat() if isinstance(time, datetime) else time)
+
+    def describe_cluster(self) -> dict[str, Any]:
+        return self._ask(KafkaCommand.DESCRIBE_CLUSTER)
+
+    def list_groups(self) -> list[str]:
+        return list(self._ask(KafkaCommand.LIST_GROUPS)["groups"])
+
+    def describe_group(self, group: str) -> dict[str, Any]:
+        return self._ask(KafkaCommand.DESCRIBE_GROUP, group=group)
+
+    def delete_group(self, group: str) -> None:
+        self._ask(KafkaCommand.DELETE_GROUP, done_already=lambda error: error.code == "UNKNOWN_GROUP", group=group)
+
+    def reset_offsets(
+        self,
+        group: str,
+        topic: str,
+        to: int | str | None = None,
+        *,
+        time: Moment | None = None,
+        partitions: Iterable[int] | None = None,
+    ) -> dict[TopicPartition, int]:
+        """Move a group without members `to` "earliest", "latest" or an offset, or to a `time`. Returns where to.
+
+        An offset outside a partition's log becomes the nearer end of that log.
+        """
+        if (to is None) == (time is None) or not (to in (None, "earliest", "latest") or (type(to) is int and to >= 0)):
+            raise ValueError("give either to='earliest', to='latest' or to=<an offset from 0 up>, or else time=")
+        if partitions is None:
+            partitions = range(len(self.describe_topic(topic)["partitions"]))
+        chosen = {}
+        for partition in partitions:
+            found = self.offsets(topic, partition, time=time)
+            start, end = found["log_start"], found["high_watermark"]
+            wanted = start if to == "earliest" else to if isinstance(to, int) else found.get("offset")
+            chosen[TopicPartition(topic, partition)] = end if wanted is None else min(max(wanted, start), end)
+        self._ask(KafkaCommand.COMMIT_OFFSETS, group=group, positions=[(*at, offset) for at, offset in chosen.items()])
+        return chosen
+
+    def close(self) -> None:
+        self._cluster.pool.close()
+
+    def __enter__(self) -> "MiniKafkaAdmin":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

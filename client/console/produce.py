@@ -1,0 +1,127 @@
+"""Send each line of standard input, or of a file, as a record."""
+
+import argparse
+import contextlib
+import sys
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from client.commands import NUMBER
+from client.console.common import ConsoleError, Progress, connecting, counted, note, separator, typed
+from client.console.lines import read_chunks, read_lines
+from client.errors import MiniKafkaError, quoted
+from client.producer import MiniKafkaProducer
+from client.receipts import Receipts
+
+
+def configure(parser: argparse.ArgumentParser, shared: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=produce)
+    parser.add_argument("topic")
+    parser.add_argument("file", nargs="?", default="-", help="(default: standard input)")
+    parser.add_argument("--key-separator", type=separator, metavar="SEP", help="what ends a line's key; \\t is a tab")
+    parser.add_argument("--partition", type=typed(NUMBER), metavar="N", help="(default: by key, or in turns)")
+    parser.add_argument("--acks", choices=("1", "all"), default="all")
+    parser.add_argument("--encoding", type=_encoding, help="such as cp1252; UTF-8 and UTF-16 need no naming")
+    parser.add_argument("--skip-blank", action="store_true", help="send no record for a blank line")
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is not an encoding; try utf-8, utf-16 or cp1252") from None
+    return name
+
+
+def produce(options: argparse.Namespace) -> None:
+    typing = options.file == "-" and sys.stdin.isatty()
+    with (
+        _open(options.file) as source,
+        MiniKafkaProducer(**connecting(options), acks=options.acks, delivery_timeout=options.timeout) as producer,
+    ):
+        producer.send_batch(options.topic, [], partition=options.partition)  # learn of a wrong topic before any input
+        if typing:
+            note("Type a record a line. End with Ctrl-D (on Windows, Ctrl-Z and Enter).")
+        tally = Tally(Progress("sent", wanted=not typing))
+        try:
+            lines = read_lines(read_chunks(source), options.encoding)
+            for numbers, records in _records(lines, options):
+                tally.add(numbers, producer.send_batch(options.topic, records, partition=options.partition))
+                tally.settle(wait=typing)
+                if tally.failure:
+                    break
+        except (ConsoleError, MiniKafkaError) as error:
+            tally.failure = str(error)
+        tally.settle(wait=True)
+        tally.progress.clear()
+    summary = f"{counted(tally.stored, 'record')} to {options.topic}"
+    if tally.failure:
+        raise ConsoleError(f"{tally.failure}. Stopped after sending {summary}")
+    note(f"sent {summary}")
+
+
+def _open(path: str) -> contextlib.AbstractContextManager[Any]:
+    try:
+        return contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb")
+    except OSError as error:
+        raise ConsoleError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _records(
+    groups: Iterator[list[bytes]], options: argparse.Namespace
+) -> Iterator[tuple[list[int], list[tuple[bytes | None, bytes]]]]:
+    """For each group of lines: the numbers of those that make records, and those records."""
+    split_at, number, warned = options.key_separator, 0, False
+    for lines in groups:
+        numbers: list[int] = []
+        records: list[tuple[bytes | None, bytes]] = []
+        for line in lines:
+            number += 1
+            if not warned and not line.isascii() and line.decode(errors="ignore").encode() != line:
+                warned = True
+                note(f"line {number} is not UTF-8; its bytes go as they are. To convert, use --encoding, like cp1252")
+            if not line.strip() and (options.skip_blank or (split_at and split_at not in line)):
+                continue
+            if split_at is None:
+                records.append((None, line))
+            elif split_at in line:
+                key, _, value = line.partition(split_at)
+                records.append((key or None, value))
+            else:
+                yield numbers, records
+                shown, wanted = (quoted(text.decode(errors="replace")) for text in (line, split_at))
+                raise ConsoleError(f"line {number}, {shown}, has no {wanted}; for no key, start the line with {wanted}")
+            numbers.append(number)
+        yield numbers, records
+
+
+class Tally:
+    """Counts what brokers have confirmed, and remembers the first line that failed."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self.stored = 0
+        self.failure: str | None = None
+        self._pending: deque[tuple[list[int], Receipts]] = deque()
+
+    def add(self, numbers: list[int], receipts: Receipts) -> None:
+        self._pending.append((numbers, receipts))
+
+    def settle(self, wait: bool) -> None:
+        while self._pending and (wait or self._pending[0][1].done()):
+            numbers, receipts = self._pending.popleft()
+            try:
+                receipts.wait()
+                self.stored += len(numbers)
+            except MiniKafkaError:
+                self._count_one_by_one(numbers, receipts)
+            self.progress.show(self.stored)
+
+    def _count_one_by_one(self, numbers: list[int], receipts: Receipts) -> None:
+        for number, receipt in zip(numbers, receipts):
+            try:
+                receipt.result()
+                self.stored += 1
+            except MiniKafkaError as error:
+                self.failure = self.failure or f"line {number}: {error}"

@@ -1,0 +1,115 @@
+"""Type protocol commands at a broker, as with netcat."""
+
+import argparse
+import contextlib
+import importlib
+import sys
+from collections.abc import Iterator
+
+from client.cluster import LONG_PATIENCE, LONGEST_REQUEST
+from client.commands import KafkaCommand
+from client.connection import Connection
+from client.console.common import ConsoleError, note, read_token
+from client.console.lines import MAX_LINE_BYTES, read_chunks, read_lines
+from client.errors import MiniKafkaError
+from client.messages import Refusal, Reply, Request
+from client.pool import parse_addresses
+from client.text_codec import TextCodec
+
+
+def configure(parser: argparse.ArgumentParser, shared: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=run_shell)
+
+
+def run_shell(options: argparse.Namespace) -> None:
+    shell = Shell(options)
+    codec = TextCodec(MAX_LINE_BYTES)  # the broker's own, so that the shell reads and prints just as the broker does
+    typing = sys.stdin.isatty()
+    try:
+        shell.connect()
+        for line in _typed_lines() if typing else _piped_lines():
+            codec.feed(line + b"\n")
+            event = codec.next_event()
+            if isinstance(event, Request):
+                answer = shell.ask(event, typing)
+            elif isinstance(event, Refusal):
+                answer = event.error
+            elif event is None:
+                continue
+            else:
+                raise ConsoleError("that is not a line of the Mini-Kafka protocol")
+            if answer is not None:
+                sys.stdout.buffer.write(codec.encode(0, answer))
+                sys.stdout.buffer.write(answer.fetched_lines if isinstance(answer, Reply) else b"")
+                sys.stdout.buffer.flush()
+            if isinstance(event, Request) and event.command is KafkaCommand.QUIT:
+                return
+    finally:
+        shell.disconnect()
+
+
+class Shell:
+    """One connection, as netcat has: a member that joins on it lasts as long as it does, and NOT_LEADER is shown."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._addresses = parse_addresses(options.bootstrap)
+        self._protocol = options.protocol
+        self._token = read_token(options)
+        self._connection: Connection | None = None
+
+    def connect(self) -> Connection:
+        if self._connection is not None and self._connection.is_stale():
+            self.disconnect()
+            note("the broker closed the connection; making a new one")
+        failures = []
+        for address in self._addresses if self._connection is None else ():
+            try:
+                self._connection = Connection(
+                    *address, protocol=self._protocol, timeout=LONG_PATIENCE, token=self._token
+                )
+                break
+            except OSError as error:
+                failures.append(f"{address} ({error.strerror or error})")
+        if self._connection is None:
+            raise ConsoleError(f"no broker at {', '.join(failures)}; start one with `python3 -m broker`")
+        return self._connection
+
+    def disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+        self._connection = None
+
+    def ask(self, request: Request, typing: bool) -> Reply | MiniKafkaError | None:
+        """A person can try again after a broken link, but a script must not go on as if its line had run."""
+        try:
+            patience = LONGEST_REQUEST + (request.args.get("wait_ms") or 0) / 1000
+            return self.connect().call(request.command, timeout=patience, **request.args)
+        except MiniKafkaError as error:
+            return error
+        except (OSError, ConsoleError, KeyboardInterrupt) as error:
+            self.disconnect()
+            if not typing:
+                raise
+            note(f"no reply: {str(error) or 'interrupted'}. The next command makes a new connection.")
+            return None
+
+
+def _typed_lines() -> Iterator[bytes]:
+    with contextlib.suppress(ImportError):
+        importlib.import_module("readline")  # loading it is what gives input() history and line editing
+    note("Connected. Type HELP for the commands, and QUIT to leave.")
+    while True:
+        try:
+            yield input("minikafka> ").encode(errors="surrogateescape")
+        except KeyboardInterrupt:
+            print()
+        except UnicodeError:
+            note("that line is not valid text in this terminal's encoding")
+        except EOFError:
+            print()
+            return
+
+
+def _piped_lines() -> Iterator[bytes]:
+    for lines in read_lines(read_chunks(sys.stdin.buffer)):
+        yield from lines
