@@ -1,0 +1,206 @@
+"""KafkaBroker: the parts of a broker put together, started and stopped, and the way from a name to a log."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from broker.cluster.faults import Faults
+from broker.cluster.identity import Identity
+from broker.cluster.link import ControllerLink
+from broker.cluster.office import ControllerOffice
+from broker.cluster.peers import Peers
+from broker.cluster.registration import Registration
+from broker.cluster.store import MetadataStore
+from broker.cluster.transport import TcpTransport
+from broker.config import BrokerConfig, show_address
+from broker.counters import Counters
+from broker.gate import FairGate
+from broker.groups.service import GroupService
+from broker.metadata.model import Fields, Topic
+from broker.metadata.view import ClusterMetadata
+from broker.replication.directories import PartitionDirectories
+from broker.replication.fetcher import Fetcher
+from broker.replication.replica import Replica
+from broker.replication.replica_set import ReplicaSet
+from broker.replication.upkeep import Cleaning, send_proposals
+from broker.threads import Background, after
+from client.errors import MiniKafkaError
+from raft import RaftNode, RaftStatus
+from storage import CorruptLogError, StorageError
+from storage.data_directory import DataDirectory
+from storage.disk import Disk
+
+log = logging.getLogger("broker")
+
+_CLEAN_EVERY = 1.0
+
+
+class KafkaBroker:
+    """Everything but the listening socket. The constructor locks the data directory, or raises StorageError."""
+
+    def __init__(self, config: BrokerConfig, disk: Disk | None = None) -> None:
+        self.config = config
+        self.background = Background()
+        self.stopping = stopping = self.background.stopping
+        self.ready = threading.Event()  # registered, with every log open and in its role
+        self.start_failure: str | None = None
+        self.gate = FairGate()
+        self.counters = Counters()
+        self.faults = Faults(set(config.voters) - {config.node_id})
+        self.data = DataDirectory(Path(config.data_dir), config.node_id, disk or Disk())
+        try:
+            self.identity = Identity(config, self.data, lambda node: self.raft.forget_peer(node))
+            self.peers = Peers(config, self.identity, self.faults, stopping)
+            self.transport = TcpTransport(config, self.peers, self.identity, self.faults, self.background)
+            self.store = MetadataStore(stopping, self._learn_directories)
+            self.raft: RaftNode = RaftNode(
+                config.node_id, config.voters, self.data.raft_path, self.transport, self.store,
+                timing=config.timing.raft, disk=self.data.disk, snapshot_every=config.snapshot_every,
+                on_change=self._on_raft_change,
+            )  # fmt: skip
+        except BaseException:
+            self.data.close()
+            raise
+        self.office = ControllerOffice(config, self.store, self.raft)
+        self.controller = ControllerLink(config, self.store, self.raft, self.office, self.peers, stopping)
+        self.directories = PartitionDirectories(config, self.data, self.gate)
+        self.replicas = ReplicaSet(config, self.store, self.directories, stopping)
+        self.groups = GroupService(config, self.store, self.controller)
+        self.turns: dict[str, Iterator[int]] = {}  # by topic id: whose turn it is for a record without a key
+        self._registration: Registration | None = None
+
+    # Starting and stopping
+
+    def start(self, host: str, port: int, admin_port: int | None) -> None:
+        """Begin to join the cluster, telling it these addresses. `wait_until_ready` says when that is done."""
+        self._registration = Registration(self, host, port, admin_port)
+        self.transport.start(self.raft.receive)
+        self.raft.start()
+        self.background.repeat("controller", self.office.tick, self.config.timing.heartbeat)
+        self.background.start("start-up", self._join)
+
+    def wait_until_ready(self, deadline: float) -> bool:
+        self.store.wait_for(lambda: self.ready.is_set() or self.start_failure, deadline)
+        return self.ready.is_set()
+
+    def begin_stop(self) -> None:
+        """Hand over, and wake everything that waits."""
+        if self._registration is not None and self.ready.is_set() and self.config.clustered:
+            self._registration.leave()
+        self.stopping.set()
+        self.store.wake()
+        self.replicas.wake_all()
+        self.transport.stop()
+
+    def finish_stop(self) -> None:
+        """Call this when no request is running any more."""
+        self.raft.stop()
+        self.background.join(timeout=30)
+        self.peers.close()
+        if self.replicas.close():
+            self.directories.note_all_synced()
+        self.data.close()
+
+    def _join(self) -> None:
+        assert self._registration is not None
+        background, timing = self.background, self.config.timing
+        try:
+            if not self._registration.join():
+                return
+        except (MiniKafkaError, StorageError, OSError) as error:
+            self.start_failure = f"cannot start in {self.data.path}: {getattr(error, 'message', error)}"
+            self.store.wake()
+            return
+        background.repeat("beat", self._registration.beat, timing.beat)
+        self.replicas.reconcile()
+        background.repeat("reconcile", self.replicas.follow_metadata)
+        background.repeat("cleaner", Cleaning(self.replicas, self.stopping).clean_all, _CLEAN_EVERY)
+        for node in sorted(set(self.config.voters) - {self.config.node_id}):
+            fetcher = Fetcher(node, self.config, self.replicas, self.peers, self.gate, self.stopping)
+            background.repeat(f"fetch-from-{node}", fetcher.fetch_once)
+        if self.config.clustered:
+            background.repeat("isr", lambda: send_proposals(self.replicas, self.store, self.controller), timing.beat)
+        self.ready.set()
+        self.store.wake()
+
+    def _on_raft_change(self, status: RaftStatus) -> None:
+        self.office.on_raft_change(status)
+
+    def _learn_directories(self, metadata: ClusterMetadata) -> None:
+        if self.config.clustered:
+            for node, directory in metadata.directories.items():
+                self.identity.learn(node, directory)
+
+    # Topics and partitions
+
+    def check_ready(self, deadline: float) -> None:
+        if not self.ready.is_set() and not self.wait_until_ready(
+            min(deadline, after(4 * self.config.timing.election_max))
+        ):
+            raise MiniKafkaError(
+                "NO_CONTROLLER",
+                "this broker is still starting: it needs a controller, and then reads its logs; try again",
+            )
+
+    def change_topics(self, record_type: str, data: Fields, deadline: float) -> None:
+        """Commit a change, and wait until this broker's own logs have been created or removed."""
+        self.controller.change(record_type, data, deadline)
+        self.replicas.wait_for_layout(self.store.metadata.layout_index, deadline)
+
+    def topic(self, name: str, deadline: float, partition: int = 0) -> Topic:
+        """Raises UNKNOWN_TOPIC or UNKNOWN_PARTITION, but only when sure: it may have just been made at another
+        broker."""
+        topic = self.store.metadata.topics.get(name)
+        if topic is None or partition >= len(topic.partitions):
+            if self.config.clustered:
+                self.controller.catch_up(deadline)
+            topic = self.store.metadata.topic(name)
+            topic.partition(partition)
+        return topic
+
+    def leader_replica(self, name: str, partition: int, deadline: float) -> Replica:
+        """This broker's replica if it leads the partition, or else the error that says who does."""
+        for last_try in (False, True):
+            topic = self.topic(name, deadline, partition)
+            leader = topic.partitions[partition].leader
+            if leader != self.config.node_id:
+                raise self._not_leader(f"{name}/{partition}", leader)
+            replica = self.replicas.get(topic.topic_id, partition)
+            if replica is not None and replica.leadership is not None:
+                return replica
+            if not last_try:  # the metadata is a moment ahead of the logs
+                self.replicas.wait_for_layout(self.store.metadata.layout_index, deadline)
+        if replica is not None and replica.problem is not None:
+            raise storage_refusal(replica.problem)
+        raise MiniKafkaError("NO_LEADER", f"this broker is still taking over {name}/{partition}; try again")
+
+    def local_replica(self, name: str, partition: int, deadline: float) -> Replica:
+        """This broker's replica, whatever its role."""
+        topic = self.topic(name, deadline, partition)
+        state = topic.partitions[partition]
+        if self.config.node_id not in state.replicas:
+            refusal = self._not_leader(f"{name}/{partition}", state.leader)
+            message = f"this broker has no replica of {name}/{partition}; brokers {list(state.replicas)} do"
+            raise MiniKafkaError(refusal.code, message, **refusal.fields)
+        if self.replicas.get(topic.topic_id, partition) is None:
+            self.replicas.wait_for_layout(self.store.metadata.layout_index, deadline)
+        replica = self.replicas.get(topic.topic_id, partition)
+        if replica is None:
+            raise MiniKafkaError("NO_LEADER", f"this broker is still creating {name}/{partition}; try again")
+        if replica.log is None and replica.problem is not None:
+            raise storage_refusal(replica.problem)
+        return replica
+
+    def _not_leader(self, partition: str, leader: int | None) -> MiniKafkaError:
+        if leader is None:
+            message = f"none of the in-sync replicas of {partition} is alive; start one (DESCRIBE_TOPIC lists them)"
+            return MiniKafkaError("NO_LEADER", message)
+        broker = self.store.metadata.brokers[leader]
+        address = show_address(broker.host, broker.port)
+        message = f"broker {leader} leads {partition}; send this to {address}"
+        return MiniKafkaError("NOT_LEADER", message, leader=leader, address=address)
+
+
+def storage_refusal(problem: CorruptLogError | StorageError) -> MiniKafkaError:
+    return MiniKafkaError("CORRUPT_LOG" if isinstance(problem, CorruptLogError) else "STORAGE_ERROR", str(problem))

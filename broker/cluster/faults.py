@@ -1,0 +1,51 @@
+"""Faults that a class can cause. They act on this node's traffic with its peers, both ways, and never on clients."""
+
+import logging
+
+from client.errors import bad_request, quoted
+
+log = logging.getLogger("broker")
+
+MAX_DELAY_MS = 60_000
+
+
+class Faults:
+    def __init__(self, peers: set[int]) -> None:
+        self.cut: frozenset[int] = frozenset()
+        self.delay = 0.0
+        self._peers = peers
+
+    def apply(self, action: str, argument: str | None) -> dict[str, object]:
+        """Carry out a FAULT command, and return the faults now in force. Cuts add up until they are healed."""
+        if action == "cut":
+            self.cut |= self._node_ids(argument)
+            log.warning("fault: cut off from node(s) %s", ", ".join(map(str, sorted(self.cut))))
+        elif action == "delay":
+            if argument is None or not _is_number(argument) or int(argument) > MAX_DELAY_MS:
+                raise bad_request(f"give a delay from 0 to {MAX_DELAY_MS} milliseconds, such as FAULT DELAY 300")
+            self.delay = int(argument) / 1000
+            log.warning("fault: traffic with peers is delayed by %s ms each way", argument)
+        elif argument is not None:
+            raise bad_request("FAULT HEAL takes no argument: it ends every cut and delay at this node")
+        else:
+            if self.cut or self.delay:
+                log.warning("fault: healed")
+            self.cut, self.delay = frozenset(), 0.0
+        return self.describe()
+
+    def describe(self) -> dict[str, object]:
+        return {"cut": sorted(self.cut), "delay_ms": round(self.delay * 1000)}
+
+    def _node_ids(self, argument: str | None) -> set[int]:
+        if not self._peers:
+            raise bad_request("this broker has no peers to be cut from; start three with: python3 -m broker cluster")
+        words = (argument or "").split(",")
+        for word in words:
+            if not _is_number(word) or int(word) not in self._peers:
+                peers = ",".join(map(str, sorted(self._peers)))
+                raise bad_request(f"{quoted(word)} is not one of this node's peers; FAULT CUT {peers} isolates it")
+        return set(map(int, words))
+
+
+def _is_number(word: str) -> bool:
+    return word.isascii() and word.isdigit() and len(word) < 12

@@ -1,0 +1,101 @@
+"""Which nodes are let in.
+
+A node that has lost its disk has forgotten its votes and the entries that it acknowledged. If it simply took part
+again, it could vote twice in a term, or help elect a leader that lacks committed entries. So each node remembers its
+peers' data directories, and ignores Raft messages from a new one until the other voters, by themselves, have committed
+its admission. By then a majority without it holds every committed entry, and it can safely start from nothing.
+"""
+
+import contextlib
+import hmac
+import logging
+import threading
+from collections.abc import Callable
+
+from broker.config import BrokerConfig
+from broker.metadata.model import DirectoryInfo, Fields
+from client.errors import MiniKafkaError
+from storage.data_directory import DataDirectory
+
+log = logging.getLogger("broker")
+
+_NOTE = "peers.json"  # not in the metadata alone, since that is empty after a restart until a leader is elected
+
+
+class Identity:
+    def __init__(self, config: BrokerConfig, data: DataDirectory, on_replaced: Callable[[int], None]) -> None:
+        self._config, self._data, self._on_replaced = config, data, on_replaced
+        self._lock = threading.Lock()
+        self._known = {int(node): DirectoryInfo(*info) for node, info in (data.read_note(_NOTE) or {}).items()}
+        self._said: set[str] = set()
+
+    def greeting(self, to: int) -> Fields:
+        """What a connection to a peer opens with."""
+        mine = {"node_id": self._config.node_id, "cluster_id": self._data.cluster_id, "voters": self._config.voters}
+        return {**mine, "to": to, "token": self._config.peer_token}
+
+    def check_greeting(self, greeting: Fields) -> int:
+        """The node that sent it, or UNAUTHORIZED with the reason."""
+        config, node = self._config, greeting.get("node_id")
+        ours, theirs = self._data.cluster_id, greeting.get("cluster_id")
+        if not config.clustered:
+            reason = "this broker was started without --peers"
+        elif config.peer_token is not None and not same_token(greeting.get("token"), config.peer_token):
+            reason = "its peer token is missing or wrong; give every node the same --peer-token-file"
+        elif type(node) is not int or node not in config.peers or node == config.node_id:
+            reason = f"it is none of this node's peers; the voters are {config.voters}"
+        elif greeting.get("to") != config.node_id:
+            reason = f"it meant to reach node {greeting.get('to')!r:.20}; check its --peers"
+        elif ours and theirs and ours != theirs:
+            reason = f"it belongs to cluster {theirs!r:.40}, and this node to cluster {ours!r}; check its --data-dir"
+        elif greeting.get("voters") != config.voters:
+            reason = f"its voters are {greeting.get('voters')!r:.60}, and ours are {config.voters}; check --peers"
+        else:
+            return node
+        message = f"node {config.node_id} refuses node {node!r:.20}: {reason}"
+        self.say_once(message)
+        raise MiniKafkaError("UNAUTHORIZED", message)
+
+    def claim(self) -> DirectoryInfo:
+        """Our directory, and the index of the record that admitted it (0 until we have applied one)."""
+        known = self._known.get(self._config.node_id)
+        return (
+            known
+            if known and known.directory_id == self._data.directory_id
+            else DirectoryInfo(self._data.directory_id, 0)
+        )
+
+    def accepts(self, node: int, claim: DirectoryInfo) -> bool:
+        """Whether Raft may hear from this directory. A later admission than we know of counts: we may be the one
+        behind."""
+        self.learn(node, claim)
+        known = self._known.get(node)
+        if known is not None and known.directory_id != claim.directory_id:
+            self.say_once(
+                f"node {node} has a new data directory ({claim.directory_id}), and gets no vote until a majority "
+                f"made of the other nodes has admitted it"
+            )
+        return known is not None and known.directory_id == claim.directory_id
+
+    def learn(self, node: int, directory: DirectoryInfo) -> None:
+        """Remember a node's first directory, or one that was admitted later than the one we know."""
+        if self._is_news(node, directory):
+            with self._lock, contextlib.suppress(OSError):  # on a full disk: learn it from the next message instead
+                if self._is_news(node, directory):
+                    old, known = self._known.get(node), {**self._known, node: directory}
+                    self._data.write_note(_NOTE, {str(node): info for node, info in sorted(known.items())})
+                    if old is not None and old.directory_id != directory.directory_id and node != self._config.node_id:
+                        self._on_replaced(node)
+                    self._known = known
+
+    def say_once(self, message: str) -> None:
+        if message not in self._said and len(self._said) < 100:
+            self._said.add(message)
+            log.warning("%s", message)
+
+    def _is_news(self, node: int, directory: DirectoryInfo) -> bool:
+        return node not in self._known or directory.since > self._known[node].since
+
+
+def same_token(given: object, expected: str) -> bool:
+    return isinstance(given, str) and hmac.compare_digest(given.encode(errors="replace"), expected.encode())

@@ -1,0 +1,110 @@
+"""Requests to other brokers. They use the clients' port and the binary framing, on pooled connections."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from broker.cluster.faults import Faults
+from broker.cluster.identity import Identity
+from broker.config import BrokerConfig
+from broker.metadata.model import Fields
+from broker.threads import after, remaining
+from client.commands import KafkaCommand
+from client.connection import Connection
+from client.errors import MiniKafkaError
+from client.messages import Reply
+
+_IDLE_CONNECTIONS = 8
+_SLICE = 0.1  # how often a waiting caller asks whether the answer still matters
+
+
+class Peers:
+    def __init__(self, config: BrokerConfig, identity: Identity, faults: Faults, stopping: threading.Event) -> None:
+        self._config, self._identity, self._faults, self._stopping = config, identity, faults, stopping
+        self._lock = threading.Lock()
+        self._idle: dict[int, list[Connection]] = {node: [] for node in config.peers}
+
+    def connect(self, node: int, timeout: float) -> Connection:
+        """A new connection, already introduced. Raises OSError."""
+        self._check_not_cut(node)
+        connection = Connection(*self._config.peers[node], protocol="binary", timeout=max(timeout, 0.01))
+        try:
+            connection.call(KafkaCommand.PEER_HELLO, body=self._identity.greeting(node))
+        except MiniKafkaError as refusal:
+            connection.close()
+            self._identity.say_once(refusal.message)
+            raise ConnectionRefusedError(refusal.message) from None
+        connection.timeout = self._config.timing.replica_lag  # from here on, this bounds only a send
+        return connection
+
+    def reach(self, node: int, deadline: float) -> None:
+        """Check that the peer answers, so that the next call finds a live connection. Raises OSError."""
+        deadline = min(deadline, after(self._config.timing.broker_timeout + 2 * self._faults.delay))
+        try:
+            self.call(node, KafkaCommand.PING, {}, deadline)
+        except OSError:  # perhaps only a pooled connection from before the peer restarted
+            self.call(node, KafkaCommand.PING, {}, deadline)
+
+    def ask(
+        self, node: int, operation: str, body: Fields, deadline: float, give_up: Callable[[], bool] = bool
+    ) -> Fields:
+        """One of the operations in handlers/peers.py."""
+        return self.call(
+            node, KafkaCommand.PEER_CALL, {"body": {"operation": operation, **body}}, deadline, give_up
+        ).fields
+
+    def call(
+        self, node: int, command: KafkaCommand, args: Fields, deadline: float, give_up: Callable[[], bool] = bool
+    ) -> Reply:
+        """Raises the peer's MiniKafkaError, or OSError if no answer came: then the request may or may not have run."""
+        self._pass_faults(node, deadline)
+        with self._lock:
+            connection = self._idle[node].pop() if self._idle[node] else None
+        try:
+            connection = connection or self.connect(node, min(remaining(deadline), self._config.timing.election_min))
+            connection.send(command, **args)
+            reply = self._receive(connection, deadline, lambda: give_up() or node in self._faults.cut)
+            self._pass_faults(node, deadline)
+        except OSError:
+            if connection is not None:
+                connection.close()
+            self._drop_idle(node)  # they are likely to be as dead as this one
+            raise
+        with self._lock:
+            if len(self._idle[node]) < _IDLE_CONNECTIONS and not self._stopping.is_set():
+                self._idle[node].append(connection)
+            else:
+                connection.close()
+        if isinstance(reply, MiniKafkaError):
+            raise reply
+        return reply
+
+    def close(self) -> None:
+        for node in self._idle:
+            self._drop_idle(node)
+
+    def _receive(self, connection: Connection, deadline: float, give_up: Callable[[], bool]) -> Reply | MiniKafkaError:
+        while True:
+            try:
+                return connection.receive(_SLICE)
+            except MiniKafkaError as error:
+                return error
+            except TimeoutError:
+                if time.monotonic() >= deadline or give_up() or self._stopping.is_set():
+                    raise
+
+    def _pass_faults(self, node: int, deadline: float) -> None:
+        delay, allowed = self._faults.delay, remaining(deadline)
+        if delay and (self._stopping.wait(min(delay, allowed)) or delay > allowed):
+            raise TimeoutError(f"node {node} is too slow to reach")
+        self._check_not_cut(node)
+
+    def _check_not_cut(self, node: int) -> None:
+        if node in self._faults.cut or self._stopping.is_set():
+            raise ConnectionError(f"the link to node {node} is cut")
+
+    def _drop_idle(self, node: int) -> None:
+        with self._lock:
+            dropped, self._idle[node] = self._idle[node], []
+        for connection in dropped:
+            connection.close()

@@ -1,0 +1,113 @@
+"""A broker's life as the cluster sees it: it introduces its directory, opens its logs, registers, and then beats."""
+
+import contextlib
+import logging
+import secrets
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from broker.config import REQUEST_SECONDS
+from broker.metadata.model import Fields
+from broker.threads import after
+from client.errors import MiniKafkaError
+
+if TYPE_CHECKING:
+    from broker.broker import KafkaBroker
+
+log = logging.getLogger("broker")
+
+
+class _Stopping(Exception):
+    pass
+
+
+class Registration:
+    def __init__(self, broker: "KafkaBroker", host: str, port: int, admin_port: int | None) -> None:
+        self._broker = broker
+        self._subject = {"node_id": broker.config.node_id, "incarnation": secrets.token_hex(4)}
+        self._addresses = {"host": host, "port": port, "admin_port": admin_port}
+        self._leaving = False
+        self._waiting_for: str | None = None
+
+    def join(self) -> bool:
+        """Returns when the broker can serve, or False if it is stopped first."""
+        broker = self._broker
+        try:
+            self._introduce()
+            for wish in broker.directories.topics_to_adopt(broker.store):
+                try:
+                    self._insist(*wish)
+                except MiniKafkaError as refusal:
+                    log.warning("cannot adopt the directory of topic %s: %s", wish[1]["topic"], refusal.message)
+            lost = broker.replicas.open_all()
+            if raises := broker.replicas.epochs_to_raise():
+                self._insist("change_partitions", {"changes": raises})
+            broker.directories.note_running()
+            self._insist("register_broker", {**self._subject, **self._addresses, "lost": lost})
+        except _Stopping:
+            return False
+        broker.directories.note_registered()
+        broker.store.announce = True
+        return True
+
+    def beat(self) -> None:
+        broker = self._broker
+        metadata, node = broker.store.metadata, broker.config.node_id
+        if self._leaving:
+            return
+        with contextlib.suppress(MiniKafkaError, OSError):  # the controller draws its own conclusions from silence
+            if metadata.directories[node].directory_id != broker.data.directory_id:
+                broker.identity.say_once(f"another process, with another data directory, has become node {node}")
+            elif metadata.brokers[node].incarnation != self._subject["incarnation"]:
+                data = {**self._subject, **self._addresses, "lost": {}}  # our previous run's record landed after ours
+                broker.controller.change("register_broker", data, after(REQUEST_SECONDS))
+            else:
+                body = {**self._subject, "connections": broker.groups.open_connections()}
+                broker.controller.ask_once("beat", body, after(broker.config.timing.broker_timeout))
+
+    def leave(self) -> None:
+        """Hand over this broker's partitions now, rather than leave them leaderless until it is missed."""
+        self._leaving = True
+        with contextlib.suppress(MiniKafkaError):
+            self._broker.controller.change("broker_down", {**self._subject, "reason": "it was stopped"}, after(0.5))
+
+    def _introduce(self) -> None:
+        broker = self._broker
+        node, directory_id = broker.config.node_id, broker.data.directory_id
+
+        def admit() -> None:
+            """A wiped node cannot catch up first, since the leader does not hear it. But it hears who the leader is."""
+            change = {"type": "admit_directory", "data": {"node_id": node, "directory_id": directory_id}}
+            broker.controller.ask("change", change, after(REQUEST_SECONDS))
+
+        if broker.data.cluster_id is None:
+            self._retry(admit)
+        self._retry(lambda: broker.controller.catch_up(after(REQUEST_SECONDS)))
+        known = broker.store.metadata.directories.get(node)
+        if known is None or known.directory_id != directory_id:
+            self._retry(admit)
+        if broker.store.metadata.cluster_id is None:
+            self._insist("create_cluster", {"cluster_id": secrets.token_hex(8)})
+        assert broker.store.metadata.cluster_id is not None
+        broker.data.join_cluster(broker.store.metadata.cluster_id)
+
+    def _insist(self, record_type: str, data: Fields) -> None:
+        self._retry(lambda: self._broker.controller.change(record_type, data, after(REQUEST_SECONDS)))
+
+    def _retry(self, step: Callable[[], object]) -> None:
+        config, stopping = self._broker.config, self._broker.background.stopping
+        while not stopping.is_set():
+            try:
+                step()
+                return
+            except MiniKafkaError as error:
+                if not error.retriable and not (config.clustered and error.code == "STORAGE_ERROR"):
+                    raise
+                if error.code != self._waiting_for and not stopping.is_set():
+                    self._waiting_for = error.code
+                    majority = (
+                        f"{len(config.voters) // 2 + 1} of the nodes {config.voters} must be running and connected"
+                    )
+                    log.warning("waiting for a controller: %s", majority if error.retriable else error.message)
+                stopping.wait(config.timing.heartbeat)
+        raise _Stopping

@@ -1,0 +1,58 @@
+"""The metadata as Raft's state machine."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from broker.metadata.records import apply_record
+from broker.metadata.snapshot import load_snapshot, take_snapshot
+from broker.metadata.view import ClusterMetadata
+from broker.threads import remaining
+from raft import RaftRecord
+
+log = logging.getLogger("broker")
+
+_MOST_NEWS = 12  # a failover may move a thousand partitions
+
+
+class MetadataStore:
+    """Hold `changed` to read more than one thing from `metadata`. Looking up one topic or one broker needs no lock."""
+
+    def __init__(self, stopping: threading.Event, on_applied: Callable[[ClusterMetadata], None]) -> None:
+        self.metadata = ClusterMetadata()
+        self.changed = threading.Condition()
+        self.announce = False  # not while the log is being applied again after a restart: that is old news
+        self._stopping = stopping
+        self._on_applied = on_applied
+
+    def apply(self, record: RaftRecord) -> object:
+        with self.changed:
+            refusal = apply_record(self.metadata, record.index, record.type, record.data)
+            self.changed.notify_all()
+        self._on_applied(self.metadata)
+        news = self.metadata.news if self.announce else []
+        for line in news[:_MOST_NEWS]:
+            log.info("%s", line)
+        if len(news) > _MOST_NEWS:
+            log.info("and %d more changes like these", len(news) - _MOST_NEWS)
+        return refusal
+
+    def snapshot(self) -> dict[str, bytes]:
+        return take_snapshot(self.metadata)  # called by the only thread that changes it
+
+    def restore(self, index: int, files: dict[str, bytes]) -> None:
+        metadata = load_snapshot(index, files)
+        with self.changed:
+            self.metadata = metadata
+            self.changed.notify_all()
+        self._on_applied(metadata)
+
+    def wait_for(self, condition: Callable[[], object], deadline: float) -> bool:
+        """Whether `condition` came true before the deadline, and before the broker began to stop."""
+        with self.changed:
+            self.changed.wait_for(lambda: condition() or self._stopping.is_set(), remaining(deadline))
+            return bool(condition())
+
+    def wake(self) -> None:
+        with self.changed:
+            self.changed.notify_all()

@@ -1,0 +1,110 @@
+"""Raft's messages between brokers: one way, droppable, and on connections that no record ever clogs."""
+
+import contextlib
+import functools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from broker.cluster.faults import Faults
+from broker.cluster.identity import Identity
+from broker.cluster.peers import Peers
+from broker.config import BrokerConfig
+from broker.metadata.model import DirectoryInfo, Fields
+from broker.threads import Background, after, remaining
+from client.commands import KafkaCommand
+from client.connection import Connection
+
+
+class _Line:
+    """A queue whose messages come out in order, each no sooner than it is due. When it is full, the oldest are lost."""
+
+    def __init__(self, stopping: threading.Event) -> None:
+        self._messages: deque[tuple[float, Fields]] = deque(maxlen=1000)
+        self._changed = threading.Condition()
+        self._stopping = stopping
+
+    def put(self, message: Fields, delay: float) -> None:
+        with self._changed:
+            self._messages.append((after(delay), message))
+            self._changed.notify()
+
+    def take(self) -> Fields | None:
+        """None once the broker is stopping."""
+        with self._changed:
+            while not self._stopping.is_set():
+                if self._messages and not remaining(self._messages[0][0]):
+                    return self._messages.popleft()[1]
+                self._changed.wait(remaining(self._messages[0][0]) if self._messages else None)
+            return None
+
+    def clear(self) -> None:
+        with self._changed:
+            self._messages.clear()
+            self._changed.notify()
+
+
+class TcpTransport:
+    def __init__(
+        self, config: BrokerConfig, peers: Peers, identity: Identity, faults: Faults, background: Background
+    ) -> None:
+        self._config, self._peers, self._identity, self._faults = config, peers, identity, faults
+        self._background = background
+        others = [node for node in config.peers if node != config.node_id]
+        self._outgoing = {node: _Line(background.stopping) for node in others}
+        self._delayed = _Line(background.stopping)
+        self._heard = dict.fromkeys(others, 0.0)
+        self._deliver: Callable[[Fields], None] = lambda message: None
+
+    def start(self, deliver: Callable[[Fields], None]) -> None:
+        self._deliver = deliver
+        for node in self._outgoing:
+            self._background.start(f"raft-to-{node}", functools.partial(self._send_all, node))
+        if self._outgoing and self._config.enable_faults:
+            self._background.start("raft-delay", self._deliver_delayed)
+
+    def stop(self) -> None:
+        for line in (*self._outgoing.values(), self._delayed):
+            line.clear()
+
+    def send(self, to: int, message: Fields) -> None:
+        if to not in self._faults.cut:
+            self._outgoing[to].put({"directory": self._identity.claim(), "message": message}, self._faults.delay)
+
+    def receive(self, node: int, envelope: Fields) -> None:
+        if envelope["message"]["sender"] != node:
+            raise ValueError(f"it came from node {node}, but names another sender")
+        self._heard[node] = time.monotonic()
+        directory_id, since = envelope["directory"]
+        if not self._identity.accepts(node, DirectoryInfo(str(directory_id), int(since))):
+            return
+        if self._faults.delay:
+            self._delayed.put(envelope["message"], self._faults.delay)
+        else:
+            self._deliver(envelope["message"])
+
+    def _send_all(self, node: int) -> None:
+        patience = self._config.timing.election_min
+        connection: Connection | None = None
+        opened = 0.0
+        while (envelope := self._outgoing[node].take()) is not None:
+            # A write into a dead connection succeeds, and is lost. Silence from the peer is the only sign of one.
+            if connection is not None and time.monotonic() - max(opened, self._heard[node]) > patience:
+                connection.close()
+                connection = None
+            try:
+                if connection is None:
+                    connection, opened = self._peers.connect(node, patience), time.monotonic()
+                connection.send(KafkaCommand.PEER_RAFT, body=envelope)
+            except OSError:  # Raft sends again whatever still matters
+                connection = None
+                if not self._faults.delay:
+                    self._outgoing[node].clear()
+        if connection is not None:
+            connection.close()
+
+    def _deliver_delayed(self) -> None:
+        while (message := self._delayed.take()) is not None:
+            with contextlib.suppress(ValueError):
+                self._deliver(message)

@@ -1,0 +1,105 @@
+"""A broker's settings. Each has a flag of the same name; see `python3 -m broker --help`."""
+
+import ipaddress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from raft import RaftTiming
+
+Address = tuple[str, int]
+
+REQUEST_SECONDS = 9.0  # no request waits longer than ten seconds plus its own wait_ms
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds. Make them all ten times longer, and a class can watch a failover happen."""
+
+    heartbeat: float = 0.1  # between Raft heartbeats
+    election_min: float = 0.75  # a follower that hears nothing for a random time in this range stands for election
+    election_max: float = 1.25
+    broker_timeout: float = 1.5  # the controller declares a silent broker dead
+    replica_lag: float = 3.0  # a follower that has not caught up for this long is not keeping up
+    preferred_leader: float = 5.0  # a preferred replica leads again after this long back in sync
+
+    @property
+    def raft(self) -> RaftTiming:
+        return RaftTiming(self.heartbeat, self.election_min, self.election_max)
+
+    @property
+    def beat(self) -> float:
+        """Between a broker's signs of life to the controller."""
+        return self.broker_timeout / 5
+
+    @property
+    def connection_session(self) -> float:
+        """How long a member that lives with its connection outlasts the broker that held that connection."""
+        return self.broker_timeout * 2
+
+    @property
+    def follower_poll(self) -> float:
+        """The longest that a leader keeps a follower's fetch waiting."""
+        return self.replica_lag / 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class BrokerConfig:
+    data_dir: Path | str = "kafka-data"
+    host: str = "127.0.0.1"
+    port: int = 9092  # 0 takes any free one
+    advertise: Address | None = None  # what clients are told, if that is not where the broker listens
+    admin_port: int | None = None
+    node_id: int = 1
+    peers: dict[int, Address] = field(default_factory=dict)  # every voter, this node too
+    fsync: bool = True
+    enable_faults: bool = False
+    token: str | None = field(default=None, repr=False)
+    peer_token: str | None = field(default=None, repr=False)
+    allow_anonymous: bool = False
+    auto_create_topics: bool = True  # for stock Kafka clients that ask for it
+    max_record_bytes: int = 1 << 20
+    max_request_bytes: int = 8 << 20
+    max_connections: int = 1000
+    max_partitions: int = 2000
+    snapshot_every: int = 1000
+    timing: Timing = Timing()
+
+    @property
+    def voters(self) -> list[int]:
+        return sorted(self.peers) or [self.node_id]
+
+    @property
+    def clustered(self) -> bool:
+        return len(self.peers) > 1
+
+    def __post_init__(self) -> None:
+        if self.peers and self.node_id not in self.peers:
+            raise ValueError(f"--peers must list every voter, this one too; add {self.node_id}=host:port")
+        if len(set(self.peers.values())) < len(self.peers):
+            raise ValueError("--peers gives two nodes the same address; each needs its own host:port")
+        if not 0 < 2 * self.timing.heartbeat <= self.timing.election_min < self.timing.election_max:
+            raise ValueError("--election-ms must be a range such as 750-1250 that starts at two heartbeats or more")
+        self._check_exposure()
+
+    def _check_exposure(self) -> None:
+        exposed = not is_loopback(self.host)
+        if exposed and self.token is None and not self.allow_anonymous:
+            raise ValueError(
+                f"anyone who can reach {self.host or 'this machine'} could read and delete every topic; "
+                f"pass --token-file FILE, or --allow-anonymous if that is what you want"
+            )
+        if self.clustered and self.peer_token is None and (exposed or self.token is not None):
+            raise ValueError("anyone could pose as one of this cluster's brokers; pass --peer-token-file FILE")
+        if self.token is not None and self.token == self.peer_token:
+            raise ValueError("--token-file and --peer-token-file must differ, or every client could pose as a broker")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def show_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,0 +1,123 @@
+"""One group: what each member should have, what it has, and the careful steps from the one to the other."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from broker.groups.assignors import ASSIGNORS, TopicPartition
+from client.errors import MiniKafkaError, quoted
+
+
+@dataclass
+class Member:
+    topics: list[str]
+    session_ms: int | None
+    connection: str | None  # "<node>/<token>", for a member that lives as long as its connection
+    joined: int  # the generation in which it first appeared
+    target: set[TopicPartition] = field(default_factory=set)  # what the assignor says it should have
+    owned: dict[TopicPartition, int] = field(default_factory=dict)  # what it has, and since which generation
+    revoking: dict[TopicPartition, int] = field(default_factory=dict)  # owned but not in target, and since when
+
+
+@dataclass
+class Group:
+    """Invariant: no partition is in two members' `owned`."""
+
+    name: str
+    generation: int = 0  # rises whenever any member's view changes
+    assignor: str = "sticky"
+    members: dict[str, Member] = field(default_factory=dict)
+    offsets: dict[TopicPartition, int] = field(default_factory=dict)
+
+    def rebalance(self, partition_counts: Mapping[str, int]) -> None:
+        """Members, subscriptions or partitions have changed: work out new targets, and take a step towards them."""
+        subscriptions = {name: member.topics for name, member in self.members.items()}
+        previous = {name: member.target for name, member in self.members.items()}
+        for name, share in ASSIGNORS[self.assignor](subscriptions, partition_counts, previous).items():
+            self.members[name].target = share
+        self.advance()
+
+    def advance(self) -> None:
+        """Start the next generation, and move towards the targets as far as is safe.
+
+        Each member is granted, as of the new generation, those partitions of its target that nobody owns. What it owns
+        outside its target is `revoking`, since the first generation in which that was so, without a break. Nothing is
+        taken away here: its owner may be in the middle of a record.
+        """
+        self.generation += 1
+        taken = {partition for member in self.members.values() for partition in member.owned}
+        for member in self.members.values():
+            member.owned.update(dict.fromkeys(sorted(member.target - taken), self.generation))
+            member.revoking = {
+                partition: member.revoking.get(partition, self.generation)
+                for partition in member.owned
+                if partition not in member.target
+            }
+
+    def releasable(self, name: str, generation: int | None) -> list[TopicPartition]:
+        """What a heartbeat lets go of: all that the member is revoking if `generation` is None, and otherwise only
+        what that generation already listed, since the member cannot have finished with what it has not heard of."""
+        revoking = self.members[name].revoking
+        return sorted(partition for partition, since in revoking.items() if generation is None or since <= generation)
+
+    def release(self, name: str, partitions: Iterable[TopicPartition]) -> None:
+        for partition in partitions:
+            del self.members[name].owned[partition]
+
+    def member(self, name: str, generation: int | None = None) -> Member:
+        """The member, if it may speak for that generation."""
+        member = self.members.get(name)
+        if member is None:
+            raise unknown_member(self.name, name)
+        if generation is not None and not member.joined <= generation <= self.generation:
+            raise MiniKafkaError(
+                "STALE_GENERATION",
+                f"{name} joined in generation {member.joined} and the group is in {self.generation}, so it cannot be "
+                f"in {generation}; send HEARTBEAT {self.name} {name} to catch up",
+            )
+        return member
+
+    def check_owner(self, name: str, partition: TopicPartition, generation: int | None) -> None:
+        """Raise unless the member may commit this partition.
+
+        Its owner may, even in mid-rebalance: that commit is what saves the next owner from starting over. Anyone else
+        gets NOT_OWNER. A `generation` from before the partition was granted gets STALE_GENERATION: such a commit was
+        sent during an earlier ownership, and would undo the work of the owners in between.
+        """
+        granted = self.member(name, generation).owned.get(partition)
+        shown = f"{partition[0]}/{partition[1]}"
+        if granted is None:
+            owner = self.owners().get(partition) or "no member"
+            hint = f"HEARTBEAT {self.name} {name} shows its partitions"
+            raise MiniKafkaError("NOT_OWNER", f"{shown} belongs to {owner}, not to {name}; {hint}")
+        if generation is not None and generation < granted:
+            message = f"{name} has had {shown} only since generation {granted}; read it again from its committed offset"
+            raise MiniKafkaError("STALE_GENERATION", message)
+
+    def owners(self) -> dict[TopicPartition, str]:
+        return {partition: name for name, member in self.members.items() for partition in member.owned}
+
+    def view(self, name: str) -> dict[str, Any]:
+        """What JOIN_GROUP and HEARTBEAT tell a member."""
+        member = self.member(name)
+        return {
+            "generation": self.generation,
+            "assignment": _by_topic(member.target & member.owned.keys()),
+            "revoking": _by_topic(member.revoking),
+            "pending": _by_topic(member.target - member.owned.keys()),
+        }
+
+
+def unknown_member(group: str, name: str) -> MiniKafkaError:
+    return MiniKafkaError(
+        "UNKNOWN_MEMBER",
+        f"group {quoted(group)} has no member {quoted(name)}: it never joined, has left or has timed out; "
+        f"send JOIN_GROUP <group> <member> <topic>",
+    )
+
+
+def _by_topic(partitions: Iterable[TopicPartition]) -> dict[str, list[int]]:
+    grouped: dict[str, list[int]] = {}
+    for topic, number in sorted(partitions):
+        grouped.setdefault(topic, []).append(number)
+    return grouped

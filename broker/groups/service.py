@@ -1,0 +1,131 @@
+"""What a broker does for group members. It forwards to the controller, and answers from its own copy of the outcome."""
+
+import contextlib
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Sequence
+
+from broker.cluster.link import ControllerLink
+from broker.cluster.store import MetadataStore
+from broker.config import REQUEST_SECONDS, BrokerConfig
+from broker.groups import coordinator
+from broker.groups.assignors import TopicPartition
+from broker.metadata.model import Fields
+from broker.names import check_name
+from broker.threads import after, remaining
+from client.errors import MiniKafkaError
+
+_HANG_UP_CHECK = 0.25
+
+
+class GroupService:
+    def __init__(self, config: BrokerConfig, store: MetadataStore, controller: ControllerLink) -> None:
+        self._config, self._store, self._controller = config, store, controller
+        self._lock = threading.Lock()
+        self._connections: set[str] = set()
+
+    def join(
+        self, group: str, member: str, topics: Sequence[str], deadline: float, *, session_ms: int | None,
+        assignor: str | None = None, connection: str | None = None, keep: Iterable[TopicPartition] = (),
+    ) -> Fields:  # fmt: skip
+        """Returns the member's view. It lives for `session_ms` after each heartbeat, or else as long as
+        `connection`."""
+        check_name("group", group)
+        check_name("member", member)
+        data: Fields = {"group": group, "member": member, "topics": list(topics), "session_ms": session_ms}
+        data |= {"assignor": assignor, "connection": connection if session_ms is None else None}
+        if kept := sorted(keep):
+            data["keep"] = kept
+        self._controller.change("join_group", data, deadline)
+        return self.view(group, member)
+
+    def heartbeat(
+        self, group: str, member: str, generation: int | None, deadline: float, let_go: bool = True
+    ) -> Fields:
+        body = {"group": group, "member": member, "generation": generation, "let_go": let_go}
+        self._controller.ask("heartbeat", body, deadline)
+        return self.view(group, member)
+
+    def heartbeat_until_change(
+        self, group: str, member: str, generation: int | None, wait: float, abandoned: Callable[[], bool]
+    ) -> Fields:
+        """Wait up to `wait` seconds for a generation other than the given one, or else the present one.
+
+        The wait is spent at this broker, which heartbeats for the member meanwhile. So the controller holds no thread
+        for it.
+        """
+        until, known = after(wait), self._generation(group) if generation is None else generation
+        while True:
+            view = self.heartbeat(group, member, generation, after(REQUEST_SECONDS))
+            if view["generation"] != known or not remaining(until):
+                return view
+            next_heartbeat = min(until, after(self._session(group, member) / 3))
+            while remaining(next_heartbeat) and self._generation(group) == known:
+                self._store.wait_for(
+                    lambda: self._generation(group) != known, min(next_heartbeat, after(_HANG_UP_CHECK))
+                )
+                if abandoned():
+                    return view
+
+    def leave(self, group: str, member: str, deadline: float) -> None:
+        self._controller.change("leave_group", {"group": group, "member": member, "reason": "it left"}, deadline)
+
+    def commit(
+        self,
+        group: str,
+        offsets: Sequence[tuple[str, int, int]],
+        member: str | None,
+        generation: int | None,
+        deadline: float,
+    ) -> None:
+        check_name("group", group)
+        data = {"group": group, "offsets": list(offsets), "member": member, "generation": generation}
+        self._controller.change("commit_offsets", data, deadline)
+
+    def offsets(self, group: str, deadline: float) -> dict[TopicPartition, int]:
+        """Every commit that has been acknowledged anywhere. A group that does not exist has none."""
+        self._controller.catch_up(deadline)
+        with self._store.changed:
+            found = self._store.metadata.groups.get(group)
+            return dict(found.offsets) if found else {}
+
+    def view(self, group: str, member: str) -> Fields:
+        with self._store.changed:
+            coordinator.check_member(self._store.metadata, {"group": group, "member": member})
+            return self._store.metadata.groups[group].view(member)
+
+    # Members that live as long as their connection
+
+    def open_connection(self) -> str:
+        connection = f"{self._config.node_id}/{secrets.token_hex(4)}"
+        with self._lock:
+            self._connections.add(connection)
+        return connection
+
+    def open_connections(self) -> list[str]:
+        """This broker's beat names these, and so keeps their members alive."""
+        with self._lock:
+            return sorted(self._connections)
+
+    def close_connection(self, connection: str) -> None:
+        with self._lock:
+            self._connections.discard(connection)
+        with self._store.changed:
+            groups = self._store.metadata.groups.values()
+            held = [
+                (g.name, name) for g in groups for name, member in g.members.items() if member.connection == connection
+            ]
+        deadline = after(REQUEST_SECONDS)
+        for group, name in held:
+            with contextlib.suppress(MiniKafkaError):  # then it times out instead
+                data = {"group": group, "member": name, "connection": connection, "reason": "its connection closed"}
+                self._controller.change("leave_group", data, deadline)
+
+    def _generation(self, group: str) -> int | None:
+        found = self._store.metadata.groups.get(group)
+        return found.generation if found else None
+
+    def _session(self, group: str, member: str) -> float:
+        found = self._store.metadata.groups.get(group)
+        known = found.members.get(member) if found else None
+        return known.session_ms / 1000 if known and known.session_ms else self._config.timing.connection_session

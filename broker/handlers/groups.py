@@ -1,0 +1,110 @@
+"""Commands about consumer groups and their offsets."""
+
+from broker.handlers.registry import handles
+from broker.lag import partition_bounds
+from broker.session import Session
+from client.commands import KafkaCommand
+from client.messages import Reply
+
+
+@handles(KafkaCommand.JOIN_GROUP)
+def join_group(
+    session: Session, group: str, member: str, topics: list[str], session_ms: int | None, assignor: str | None
+) -> Reply:
+    groups = session.broker.groups
+    if session_ms is None and session.connection is None:
+        session.connection = groups.open_connection()
+    view = groups.join(
+        group, member, topics, session.deadline, session_ms=session_ms, assignor=assignor, connection=session.connection
+    )
+    session.members[group] = member
+    return Reply(view)
+
+
+@handles(KafkaCommand.HEARTBEAT)
+def heartbeat(session: Session, group: str, member: str, generation: int | None, wait_ms: int) -> Reply:
+    return Reply(
+        session.broker.groups.heartbeat_until_change(group, member, generation, wait_ms / 1000, session.abandoned)
+    )
+
+
+@handles(KafkaCommand.LEAVE_GROUP)
+def leave_group(session: Session, group: str, member: str) -> Reply:
+    session.broker.groups.leave(group, member, session.deadline)
+    if session.members.get(group) == member:
+        del session.members[group]
+    return Reply({"group": group})
+
+
+@handles(KafkaCommand.DELETE_GROUP)
+def delete_group(session: Session, group: str) -> Reply:
+    session.broker.controller.change("delete_group", {"group": group}, session.deadline)
+    return Reply({"group": group})
+
+
+@handles(KafkaCommand.LIST_GROUPS)
+def list_groups(session: Session) -> Reply:
+    session.broker.controller.catch_up(session.deadline)
+    return Reply({"groups": sorted(session.broker.store.metadata.groups)})
+
+
+@handles(KafkaCommand.DESCRIBE_GROUP)
+def describe_group(session: Session, group: str) -> Reply:
+    broker = session.broker
+    broker.controller.catch_up(session.deadline)
+    with broker.store.changed:
+        found, counts = broker.store.metadata.group(group), broker.store.metadata.partition_counts()
+        fields = {
+            "group": group,
+            "generation": found.generation,
+            "assignor": found.assignor,
+            "members": sorted(found.members),
+        }
+        owners, committed = found.owners(), dict(found.offsets)
+        subscribed = {topic for member in found.members.values() for topic in member.topics}
+    partitions = sorted(
+        {*committed, *owners, *((topic, n) for topic in subscribed for n in range(counts.get(topic, 0)))}
+    )
+    bounds = partition_bounds(broker, partitions, session.deadline)
+    offsets = []
+    for partition in partitions:
+        known, next_offset = bounds.get(partition), committed.get(partition)
+        lag = None if known is None else max(0, known.high_watermark - max(known.log_start, next_offset or 0))
+        row = {"topic": partition[0], "partition": partition[1], "owner": owners.get(partition)}
+        offsets.append({**row, "next_offset": next_offset, "lag": lag})
+    return Reply({**fields, "offsets": offsets})
+
+
+@handles(KafkaCommand.COMMIT_OFFSET)
+def commit_offset(
+    session: Session,
+    group: str,
+    topic: str,
+    partition: int,
+    next_offset: int,
+    member: str | None,
+    generation: int | None,
+) -> Reply:
+    commit_offsets(session, group, [(topic, partition, next_offset)], member, generation)
+    return Reply({"next_offset": next_offset})
+
+
+@handles(KafkaCommand.COMMIT_OFFSETS)
+def commit_offsets(
+    session: Session, group: str, positions: list[tuple[str, int, int]], member: str | None, generation: int | None
+) -> Reply:
+    session.broker.groups.commit(group, positions, member or session.members.get(group), generation, session.deadline)
+    return Reply({"group": group, "count": len(positions)})
+
+
+@handles(KafkaCommand.FETCH_OFFSET)
+def fetch_offset(session: Session, group: str, topic: str, partition: int) -> Reply:
+    session.broker.topic(topic, session.deadline, partition)
+    return Reply({"next_offset": session.broker.groups.offsets(group, session.deadline).get((topic, partition))})
+
+
+@handles(KafkaCommand.FETCH_OFFSETS)
+def fetch_offsets(session: Session, group: str) -> Reply:
+    offsets = sorted(session.broker.groups.offsets(group, session.deadline).items())
+    rows = [{"topic": topic, "partition": number, "next_offset": offset} for (topic, number), offset in offsets]
+    return Reply({"offsets": rows})

@@ -1,0 +1,47 @@
+"""Commands that only other brokers send. HELP does not offer them, and a client's token does not open them."""
+
+from broker.cluster.office import OPERATIONS
+from broker.config import REQUEST_SECONDS
+from broker.handlers.registry import handles
+from broker.lag import own_bounds
+from broker.metadata.model import Fields
+from broker.replication.fetcher import answer_fetch
+from broker.session import Session
+from broker.threads import after
+from client.commands import KafkaCommand
+from client.errors import bad_request, quoted
+from client.messages import Reply
+
+
+@handles(KafkaCommand.PEER_HELLO, needs_token=False, needs_metadata=False)
+def hello(session: Session, body: Fields) -> Reply:
+    session.peer = session.broker.identity.check_greeting(body)
+    session.authenticated = True
+    return Reply({})
+
+
+@handles(KafkaCommand.PEER_RAFT, needs_metadata=False)
+def raft_message(session: Session, body: Fields) -> None:
+    assert session.peer is not None
+    try:
+        session.broker.transport.receive(session.peer, body)
+    except (ValueError, KeyError, TypeError) as error:
+        session.closing = True
+        raise bad_request(f"that is not a Raft message: {error}") from None
+
+
+@handles(KafkaCommand.PEER_CALL, needs_metadata=False)
+def call(session: Session, body: Fields) -> Reply:
+    operation = body.get("operation")
+    if operation in OPERATIONS:
+        deadline = after(min(body["seconds"], REQUEST_SECONDS))
+        return Reply({"index": session.broker.office.answer(operation, body, deadline)})
+    if operation == "bounds":
+        return Reply({"bounds": own_bounds(session.broker, body["partitions"])})
+    raise bad_request(f"this broker knows no peer operation {quoted(operation)}")
+
+
+@handles(KafkaCommand.PEER_FETCH, needs_metadata=False)
+def fetch_for_follower(session: Session, body: Fields) -> Reply:
+    assert session.peer is not None
+    return answer_fetch(session.broker.replicas, session.peer, body)

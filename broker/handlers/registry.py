@@ -1,0 +1,48 @@
+"""The table from commands to their handlers."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from broker.metadata.model import Fields
+from broker.writes import Write
+from client.commands import KafkaCommand
+from client.errors import MiniKafkaError
+from client.messages import Reply
+
+
+class PendingReply(NamedTuple):
+    """A write's reply, which the connection sends once it has settled the write together with its neighbours."""
+
+    write: Write
+    fields: Fields
+
+    def result(self) -> Reply | MiniKafkaError:
+        outcome = self.write.outcome
+        if isinstance(outcome, MiniKafkaError):
+            return outcome
+        return Reply({"partition": self.write.replica.number, "offset": outcome, **self.fields})
+
+
+Outcome = Reply | PendingReply | None  # None: this command has no reply
+Function = TypeVar("Function", bound=Callable[..., Outcome])
+
+
+class Handler(NamedTuple):
+    function: Callable[..., Outcome]
+    needs_token: bool
+    needs_metadata: bool
+
+
+HANDLERS: dict[KafkaCommand, Handler] = {}
+
+
+def handles(
+    command: KafkaCommand, *, needs_token: bool = True, needs_metadata: bool = True
+) -> Callable[[Function], Function]:
+    """Make a function the handler of `command`. It is called with the Session, then each declared argument by name."""
+
+    def register(function: Function) -> Function:
+        HANDLERS[command] = Handler(function, needs_token, needs_metadata)
+        return function
+
+    return register

@@ -1,0 +1,56 @@
+"""Commands about topics. Each change is a committed RaftRecord; each description is this broker's own view."""
+
+from dataclasses import asdict
+from typing import Any
+
+from broker.handlers.registry import handles
+from broker.names import check_topic_name
+from broker.session import Session
+from client.commands import KafkaCommand
+from client.errors import MiniKafkaError
+from client.messages import Reply
+
+
+@handles(KafkaCommand.CREATE_TOPIC)
+def create_topic(session: Session, topic: str, partitions: int, **options: Any) -> Reply:
+    broker = session.broker
+    check_topic_name(topic)
+    if (broker.data.path / topic).is_file():
+        raise MiniKafkaError("INVALID_TOPIC", f"the data directory has a file called {topic!r}; choose another name")
+    broker.change_topics(
+        "create_topic", {"topic": topic, "partitions": partitions, "options": options}, session.deadline
+    )
+    return Reply({"topic": topic, "partition_count": partitions})
+
+
+@handles(KafkaCommand.DELETE_TOPIC)
+def delete_topic(session: Session, topic: str) -> Reply:
+    session.broker.change_topics("delete_topic", {"topic": topic}, session.deadline)
+    return Reply({"topic": topic})
+
+
+@handles(KafkaCommand.ADD_PARTITIONS)
+def add_partitions(session: Session, topic: str, total: int) -> Reply:
+    session.broker.change_topics("add_partitions", {"topic": topic, "total": total}, session.deadline)
+    return Reply({"topic": topic, "partition_count": total})
+
+
+@handles(KafkaCommand.LIST_TOPICS)
+def list_topics(session: Session) -> Reply:
+    return Reply({"topics": sorted(session.broker.store.metadata.topics)})
+
+
+@handles(KafkaCommand.DESCRIBE_TOPIC)
+def describe_topic(session: Session, topic: str) -> Reply:
+    found = session.broker.topic(topic, session.deadline)
+    partitions = [
+        {
+            "partition": number,
+            "leader": state.leader,
+            "epoch": state.epoch,
+            "replicas": state.replicas,
+            "isr": state.isr,
+        }
+        for number, state in enumerate(list(found.partitions))
+    ]
+    return Reply({"topic": topic, "topic_id": found.topic_id, "config": asdict(found.config), "partitions": partitions})

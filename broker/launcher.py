@@ -1,0 +1,218 @@
+"""`python3 -m broker cluster`: a cluster on this machine, with a prompt for breaking it."""
+
+import argparse
+import contextlib
+import os
+import queue
+import re
+import sys
+import threading
+import time
+from pathlib import Path
+
+from broker.config import BrokerConfig
+from broker.local_cluster import HOST, READY, LocalCluster
+from broker.options import DEFAULT_ADMIN_PORT, DEFAULT_PORT, Parser, add_timing_options, admin_port, number, timing_from
+from broker.stop_request import StopRequest
+from client.commands import KafkaCommand
+from client.errors import MiniKafkaError
+from storage import StorageError
+from storage.data_directory import OWN_DIRECTORY, DirectoryLock
+from storage.disk import Disk
+
+HELP = """\
+status           each node's Raft state, and who leads each partition
+kill NODE        end a node abruptly, as kill -9 does
+start NODE       start it again
+isolate NODE     cut it off from the other nodes; clients can still reach it
+heal             end every cut and delay
+quit             stop the cluster
+NODE is a number, `controller`, or `leader <topic> <partition>`."""
+
+_MOST_ROWS = 30
+
+
+def main(arguments: list[str]) -> int:
+    options = _parse(arguments)
+    console, stop = Console(), StopRequest()
+    passed_on = ["--fsync", options.fsync, "--election-ms", "-".join(map(str, options.election_ms))]
+    for name in ("heartbeat_ms", "broker_timeout_ms", "replica_lag_ms", "preferred_leader_ms"):
+        passed_on += [f"--{name.replace('_', '-')}", str(getattr(options, name))]
+    ports = range(options.base_port, options.base_port + options.nodes)
+    cluster = LocalCluster(Path(options.data_dir), ports, passed_on, options.admin_port, console.relay)
+    try:
+        if options.fresh:
+            _wipe(cluster.data_dir)
+        for node in cluster.ports:
+            cluster.start(node)
+        while not stop.made and not cluster.wait_until_ready(timeout=0.2):
+            pass
+        if not stop.made:
+            console.say(f"A cluster of {options.nodes}{READY}{cluster.bootstrap}, with its data in {options.data_dir}")
+            console.say(f"In another terminal, run `nc {HOST} {ports[0]}` and type HELP. Here, type help.")
+            _prompt(cluster, console, stop)
+    except (RuntimeError, StorageError, OSError) as error:
+        advice = str(error).replace("--port", "--base-port")
+        print(f"error: {advice}{'; or start over with --fresh' if 'voters' in advice else ''}", file=sys.stderr)
+        return 1
+    finally:
+        console.relaying = False
+        cluster.stop()
+    console.say("The cluster has stopped.")
+    return 0
+
+
+class Console:
+    """The one terminal that the nodes and the prompt share."""
+
+    def __init__(self) -> None:
+        self.relaying = True
+        self.prompting = False
+        self._lock = threading.Lock()
+        self._recent: dict[str, tuple[int, float]] = {}
+
+    def say(self, text: str) -> None:
+        with self._lock, contextlib.suppress(OSError, ValueError):  # the cluster runs on even if nobody listens
+            prompt = "cluster> " if self.prompting else ""
+            lines = f"\r{text:<{len(prompt)}}\n{prompt}" if prompt and text else f"{text}\n" if text else prompt
+            sys.stdout.write(lines.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+            sys.stdout.flush()
+
+    def relay(self, node: int, line: str) -> None:
+        """Show a node's log line, unless another has just said the same: each announces every change of metadata."""
+        message, now = re.sub(r"^[0-9:.]+ ", "", line), time.monotonic()
+        with self._lock:
+            self._recent = {text: said for text, said in self._recent.items() if now - said[1] < 1.0}
+            first_to_say = self._recent.setdefault(message, (node, now))[0]
+        if self.relaying and first_to_say == node and not line.startswith(("In another terminal", "error:")):
+            self.say(f"[{node}] {line}")
+
+
+def run_command(cluster: LocalCluster, words: list[str]) -> str:
+    """Carry out one line of the prompt, and return what to print."""
+    try:
+        match [words[0].lower(), *words[1:]]:
+            case ["status"]:
+                return _status(cluster)
+            case ["heal"]:
+                cluster.heal()
+                return "every cut and delay is healed"
+            case ["start", *name]:
+                node = _node(cluster, name)
+                if node in cluster.running():
+                    return f"node {node} is running already"
+                cluster.start(node)
+                return f"node {node} is starting"
+            case ["kill" | "isolate" as action, *name]:
+                node = _node(cluster, name)
+                if node not in cluster.running():
+                    return f"node {node} is not running; type: start {node}"
+                if action == "kill":
+                    cluster.kill(node)
+                    return f"node {node} is killed"
+                cluster.isolate(node)
+                return f"node {node} is isolated"
+            case ["help" | "?"]:
+                return HELP
+            case _:
+                return f"that is not a command for the cluster. Broker commands go to nc; here there are:\n{HELP}"
+    except (LookupError, MiniKafkaError, OSError) as error:
+        return f"that did not work: {error}"
+
+
+def _prompt(cluster: LocalCluster, console: Console, stop: StopRequest) -> None:
+    """Until `quit`, Ctrl-C, or Ctrl-D at a terminal. The end of other input, as under nohup, leaves the cluster
+    running."""
+    lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    threading.Thread(target=_read_lines, args=(lines,), daemon=True).start()
+    console.prompting = at_terminal = os.isatty(0)
+    console.say("")
+    while not stop.made:
+        try:
+            line = lines.get(timeout=0.1)  # in slices, to notice a signal
+        except queue.Empty:
+            continue
+        words = (line or "").split()
+        if (line is None and at_terminal) or [word.lower() for word in words] in (["quit"], ["exit"]):
+            break
+        console.say(run_command(cluster, words) if words else "")
+    console.prompting = False
+
+
+def _read_lines(lines: "queue.SimpleQueue[str | None]") -> None:
+    with contextlib.suppress(OSError), open(0, "rb", buffering=0, closefd=False) as unbuffered:
+        for line in unbuffered:  # a buffer's lock would be held by this thread when the interpreter exits
+            lines.put(line.decode("utf-8-sig", "replace"))
+    lines.put(None)
+
+
+def _node(cluster: LocalCluster, name: list[str]) -> int:
+    match name:
+        case [word] if word in map(str, cluster.ports):
+            return int(word)
+        case [word] if word.lower() == "controller":
+            node = cluster.controller()
+        case [word, topic, partition] if word.lower() == "leader" and re.fullmatch(r"[0-9]{1,9}", partition):
+            node = cluster.leader(topic, int(partition))
+        case _:
+            raise LookupError(
+                f"name a node from 1 to {len(cluster.ports)}, `controller` or `leader <topic> <partition>`"
+            )
+    if node is None:
+        raise LookupError(f"there is no {name[0].lower()} at the moment; see status")
+    return node
+
+
+def _status(cluster: LocalCluster) -> str:
+    statuses, running = cluster.ask_all(KafkaCommand.RAFT_STATUS), cluster.running()
+    rows = [f"{'node':<6}{'address':<17}{'raft':<11}{'term':<6}{'commit':<8}faults"]
+    for node, port in cluster.ports.items():
+        row, status = f"{node:<6}{f'{HOST}:{port}':<17}", statuses.get(node)
+        if status is None:
+            rows.append(row + ("not answering" if node in running else "down"))
+            continue
+        faults = [f"cut from {','.join(map(str, status['cut']))}"] if status["cut"] else []
+        faults += [f"delay {status['delay_ms']} ms"] if status["delay_ms"] else []
+        rows.append(
+            f"{row}{status['state']:<11}{status['term']:<6}{status['commit_index']:<8}{', '.join(faults)}".rstrip()
+        )
+    with contextlib.suppress(MiniKafkaError, OSError, ValueError):
+        freshest = max(statuses, key=lambda node: statuses[node]["commit_index"])
+        for topic in cluster.ask(freshest, KafkaCommand.LIST_TOPICS)["topics"][:_MOST_ROWS]:
+            for state in cluster.ask(freshest, KafkaCommand.DESCRIBE_TOPIC, topic=topic)["partitions"]:
+                leader = "no leader" if state["leader"] is None else f"leader {state['leader']}"
+                rows.append(f"{topic}/{state['partition']}: {leader}, epoch {state['epoch']}, in sync {state['isr']}")
+    return "\n".join(rows[:_MOST_ROWS] + ["and more; DESCRIBE_TOPIC shows them all"] * (len(rows) > _MOST_ROWS))
+
+
+def _wipe(data_dir: Path) -> None:
+    """Remove the nodes' directories and nothing else, and none at all if one is in use."""
+    nodes = [path for path in data_dir.glob("node-*") if path.name[5:].isdigit() and (path / OWN_DIRECTORY).is_dir()]
+    for path in nodes:
+        DirectoryLock(path).release()
+    for path in nodes:
+        Disk().remove(path)
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = Parser(prog="python3 -m broker cluster", description="Run a cluster on this machine.", allow_abbrev=False)
+    add = parser.add_argument
+    add("--nodes", type=number(1, 9), default=3, metavar="N", help="how many brokers (%(default)s)")
+    add("--base-port", type=number(1, 65526), default=DEFAULT_PORT, metavar="N", help="node 1's port (%(default)s)")
+    add(
+        "--admin-port",
+        type=admin_port,
+        default=DEFAULT_ADMIN_PORT,
+        metavar="N|off",
+        help="node 1's dashboard (%(default)s)",
+    )
+    add("--data-dir", default="kafka-cluster", metavar="DIR", help="holds a directory for each node (%(default)s)")
+    add("--fresh", action="store_true", help="delete the nodes' data first")
+    add("--fsync", choices=("always", "never"), default="always", help="as for one broker")
+    add_timing_options(parser)
+    options = parser.parse_args(arguments)
+    try:
+        BrokerConfig(timing=timing_from(options))
+    except ValueError as error:
+        parser.error(str(error))
+    return options

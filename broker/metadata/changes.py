@@ -1,0 +1,156 @@
+"""The records about brokers, topics and partitions. A `check_` function refuses; its partner changes, and cannot
+fail."""
+
+from dataclasses import replace
+
+from broker.groups import coordinator
+from broker.metadata import elections
+from broker.metadata.model import BrokerInfo, DirectoryInfo, Fields, LogPosition, PartitionState, Topic, TopicConfig
+from broker.metadata.view import ClusterMetadata
+from client.errors import MiniKafkaError, bad_request
+
+
+def create_cluster(metadata: ClusterMetadata, data: Fields) -> None:
+    metadata.cluster_id = metadata.cluster_id or data["cluster_id"]
+
+
+def admit_directory(metadata: ClusterMetadata, data: Fields) -> None:
+    """A node's first data directory, or the one that replaces a lost disk."""
+    node, known = data["node_id"], metadata.directories.get(data["node_id"])
+    if known is not None and known.directory_id == data["directory_id"]:
+        return
+    metadata.directories[node] = DirectoryInfo(data["directory_id"], metadata.applied_index)
+    if known is not None:
+        metadata.news.append(f"broker {node} is back with a new data directory, and must copy its partitions again")
+        _set_alive(metadata, node, False)
+        for topic, number, state in metadata.partitions():
+            if node in state.replicas:
+                _update(metadata, topic, number, elections.after_data_loss(state, node, metadata.alive))
+
+
+def register_broker(metadata: ClusterMetadata, data: Fields) -> None:
+    """A broker has started. `lost` lists, by topic id, the partitions whose logs it cannot vouch for."""
+    node, known = data["node_id"], metadata.brokers.get(data["node_id"])
+    if known is not None and known.incarnation == data["incarnation"]:
+        return  # a retry
+    metadata.brokers[node] = BrokerInfo(node, data["host"], data["port"], data["admin_port"], data["incarnation"], True)
+    metadata.news.append(f"broker {node} has started")
+    alive = metadata.alive
+    lost = {(topic_id, number) for topic_id, numbers in data["lost"].items() for number in numbers}
+    for topic, number, state in metadata.partitions():
+        if (topic.topic_id, number) in lost:
+            _update(metadata, topic, number, elections.after_data_loss(state, node, alive))
+        elif node in state.replicas:
+            _update(metadata, topic, number, elections.after_restart(state, node, topic.config.min_isr, alive))
+    coordinator.drop_connections(metadata, node)
+
+
+def broker_down(metadata: ClusterMetadata, data: Fields) -> None:
+    node = data["node_id"]
+    if _is_current(metadata, data) and metadata.brokers[node].alive:
+        metadata.news.append(f"broker {node} is down ({data['reason']})")
+        _set_alive(metadata, node, False)
+        alive = metadata.alive
+        for topic, number, state in metadata.partitions():
+            if node in state.replicas:
+                _update(metadata, topic, number, elections.after_broker_down(state, node, topic.config.min_isr, alive))
+
+
+def broker_up(metadata: ClusterMetadata, data: Fields) -> None:
+    node = data["node_id"]
+    if _is_current(metadata, data) and not metadata.brokers[node].alive:
+        metadata.news.append(f"broker {node} is heard from again")
+        _set_alive(metadata, node, True)
+        alive = metadata.alive
+        for topic, number, state in metadata.partitions():
+            if state.leader is None:
+                _update(metadata, topic, number, elections.after_broker_up(state, alive))
+
+
+def check_create_topic(metadata: ClusterMetadata, data: Fields) -> None:
+    for name in metadata.topics:
+        if name.lower() == data["topic"].lower():
+            case = "" if name == data["topic"] else " (names must differ in more than letter case)"
+            raise MiniKafkaError("TOPIC_EXISTS", f"topic {name!r} exists already{case}; use it, or DELETE_TOPIC {name}")
+
+
+def create_topic(metadata: ClusterMetadata, data: Fields) -> None:
+    config, alive = TopicConfig(**data["config"]), metadata.alive
+    partitions = [elections.new_partition(replicas, config.min_isr, alive) for replicas in data["replicas"]]
+    metadata.topics[data["topic"]] = Topic(data["topic"], data["topic_id"], config, partitions)
+    metadata.news.append(f"topic {data['topic']} is created, with {len(partitions)} partition(s)")
+    coordinator.topic_changed(metadata, data["topic"])  # members of a deleted topic's group are still subscribed
+
+
+def check_add_partitions(metadata: ClusterMetadata, data: Fields) -> None:
+    topic = metadata.topic(data["topic"])
+    if data["total"] <= len(topic.partitions):
+        raise bad_request(
+            f"topic {topic.name!r} has {len(topic.partitions)} partition(s) already, and can only grow; "
+            f"give the new total, such as ADD_PARTITIONS {topic.name} {len(topic.partitions) + 1}"
+        )
+    if "replicas" in data and (data["topic_id"], data["first"]) != (topic.topic_id, len(topic.partitions)):
+        raise bad_request(f"topic {topic.name!r} changed while its partitions were being placed; try again")
+
+
+def add_partitions(metadata: ClusterMetadata, data: Fields) -> None:
+    topic, alive = metadata.topics[data["topic"]], metadata.alive
+    topic.partitions.extend([elections.new_partition(nodes, topic.config.min_isr, alive) for nodes in data["replicas"]])
+    metadata.news.append(f"topic {topic.name} now has {len(topic.partitions)} partitions")
+    coordinator.topic_changed(metadata, topic.name)
+
+
+def check_delete_topic(metadata: ClusterMetadata, data: Fields) -> None:
+    metadata.topic(data["topic"])
+
+
+def delete_topic(metadata: ClusterMetadata, data: Fields) -> None:
+    metadata.deleted_topics[metadata.topics.pop(data["topic"]).topic_id] = data["topic"]
+    metadata.news.append(f"topic {data['topic']} is deleted")
+    coordinator.topic_changed(metadata, data["topic"])
+
+
+def change_partitions(metadata: ClusterMetadata, data: Fields) -> None:
+    """Many partitions' changes in one record. Each names the version or epoch that it was based on, or is ignored."""
+    alive = metadata.alive
+    for change in data["changes"]:
+        topic = metadata.topics.get(change["topic"])
+        if topic is not None and topic.topic_id == change["topic_id"]:
+            state = topic.partitions[change["partition"]]
+            _update(metadata, topic, change["partition"], _changed(state, change, topic.config.min_isr, alive))
+
+
+def _changed(state: PartitionState, change: Fields, min_isr: int, alive: set[int]) -> PartitionState:
+    match change["change"]:
+        case "isr" if change["version"] == state.version:
+            return elections.after_isr_change(state, change["isr"], min_isr, alive)
+        case "data_loss" if change["epoch"] == state.epoch:
+            return elections.after_data_loss(state, change["node_id"], alive)
+        case "report" if change["epoch"] == state.epoch and not state.isr:
+            return elections.after_report(state, change["node_id"], LogPosition(*change["position"]), alive)
+        case "preferred_leader":
+            return elections.after_preferred_election(state, alive)
+        case "raise_epoch" if change["epoch"] > state.epoch:  # above the epochs in an adopted log
+            return replace(state, epoch=change["epoch"], version=state.version + 1)
+    return state
+
+
+def _is_current(metadata: ClusterMetadata, data: Fields) -> bool:
+    """A verdict on one run of a broker must not fall on its next."""
+    broker = metadata.brokers.get(data["node_id"])
+    return broker is not None and broker.incarnation == data["incarnation"]
+
+
+def _set_alive(metadata: ClusterMetadata, node: int, alive: bool) -> None:
+    if node in metadata.brokers:
+        metadata.brokers[node] = replace(metadata.brokers[node], alive=alive)
+
+
+def _update(metadata: ClusterMetadata, topic: Topic, number: int, new: PartitionState) -> None:
+    old, topic.partitions[number] = topic.partitions[number], new
+    name = f"{topic.name}/{number}"
+    if new.leader != old.leader:
+        leads = "no replica can lead" if new.leader is None else f"broker {new.leader} leads"
+        metadata.news.append(f"{name}: {leads}, in epoch {new.epoch}")
+    if new.isr != old.isr:
+        metadata.news.append(f"{name}: the in-sync replicas are now {list(new.isr)}, and were {list(old.isr)}")

@@ -1,0 +1,73 @@
+"""Brokers, topics and partitions, as the metadata describes them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from client.errors import MiniKafkaError
+
+Fields = dict[str, Any]
+Proposal = tuple[str, Fields]  # a RaftRecord's type and data, before it has an index
+
+
+@dataclass(frozen=True)
+class BrokerInfo:
+    node_id: int
+    host: str
+    port: int
+    admin_port: int | None
+    incarnation: str  # random, and new at every start
+    alive: bool
+
+
+class DirectoryInfo(NamedTuple):
+    """The data directory that a node is known to have, and the index of the record that said so."""
+
+    directory_id: str
+    since: int
+
+
+class LogPosition(NamedTuple):
+    """How far a replica's log goes. Of two logs, the greater holds every committed record that the lesser does."""
+
+    last_epoch: int
+    log_end: int
+
+
+@dataclass(frozen=True)
+class PartitionState:
+    """Invariant: every committed record is on every member of `isr`, and only a member of `isr` leads."""
+
+    replicas: tuple[int, ...]  # the first is the preferred leader
+    isr: tuple[int, ...]
+    leader: int | None
+    epoch: int = 0  # rises when the leader changes, and when a replica restarts or loses data
+    version: int = 0  # rises with every change, so that a proposal made on older knowledge is refused
+    suspects: tuple[int, ...] = ()  # were in sync, but may have lost data
+    reports: tuple[tuple[int, LogPosition], ...] = ()  # gathered only while `isr` is empty
+
+
+@dataclass(frozen=True)
+class TopicConfig:
+    replicas: int
+    min_isr: int
+    format: str
+    segment_bytes: int
+    index_interval: int
+    retention_ms: int | None
+    retention_bytes: int | None
+    cleanup: str
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    topic_id: str  # random, so that a topic created again under its old name never meets its old replicas
+    config: TopicConfig
+    partitions: list[PartitionState]
+
+    def partition(self, number: int) -> PartitionState:
+        if not 0 <= number < len(self.partitions):
+            last = len(self.partitions) - 1
+            has = f"partitions 0 to {last}" if last else "only partition 0"
+            raise MiniKafkaError("UNKNOWN_PARTITION", f"topic {self.name!r} has {has}, not {number}")
+        return self.partitions[number]

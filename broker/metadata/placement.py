@@ -1,0 +1,73 @@
+"""Turning a wish for partitions into a record that says where each replica goes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from broker.metadata.model import Fields, Topic, TopicConfig
+from broker.metadata.view import ClusterMetadata
+from client.errors import MiniKafkaError, bad_request
+from storage import LogConfig
+
+
+def topic_config(options: Fields, brokers: int) -> TopicConfig:
+    """CREATE_TOPIC's options with their defaults filled in. The record holds them all, so no later default moves
+    them."""
+    replicas = options.get("replicas") or min(3, brokers)
+    min_isr = options.get("min_isr") or replicas // 2 + 1
+    if replicas > brokers:
+        raise bad_request(
+            f"replicas={replicas} needs that many brokers; this cluster has {brokers}, so use that or fewer"
+        )
+    if min_isr > replicas:
+        raise bad_request(f"min_isr={min_isr} can never be met by {replicas} replica(s); use {replicas} or fewer")
+    names = ("format", "segment_bytes", "index_interval", "retention_ms", "retention_bytes", "cleanup")
+    defaults = LogConfig()
+    chosen = {name: getattr(defaults, name) if options.get(name) is None else options[name] for name in names}
+    return TopicConfig(replicas, min_isr, **chosen)
+
+
+def plan_topic(metadata: ClusterMetadata, wish: Fields, topic_id: str, voters: Sequence[int], limit: int) -> Fields:
+    """The data of a `create_topic` record. `limit` is the most partitions that one broker may hold."""
+    topic = Topic(wish["topic"], topic_id, topic_config(wish["options"], len(voters)), [])
+    replicas = place(metadata, topic, wish["partitions"], voters, limit)
+    return {"topic": topic.name, "topic_id": topic_id, "config": asdict(topic.config), "replicas": replicas}
+
+
+def plan_partitions(metadata: ClusterMetadata, wish: Fields, voters: Sequence[int], limit: int) -> Fields:
+    """The data of an `add_partitions` record."""
+    topic = metadata.topic(wish["topic"])
+    replicas = place(metadata, topic, wish["total"] - len(topic.partitions), voters, limit)
+    return {**wish, "topic_id": topic.topic_id, "first": len(topic.partitions), "replicas": replicas}
+
+
+def place(metadata: ClusterMetadata, topic: Topic, count: int, voters: Sequence[int], limit: int) -> list[list[int]]:
+    """The replicas of `count` more partitions, preferred leader first: even within the topic, then across the
+    cluster."""
+    wanted = topic.config.replicas
+    nodes = sorted(metadata.alive) if len(metadata.alive) >= wanted else list(voters)
+    holds = Counter(node for _, _, state in metadata.partitions() for node in state.replicas)
+    leads = Counter(state.replicas[0] for _, _, state in metadata.partitions())
+    holds_here = Counter(node for state in topic.partitions for node in state.replicas)
+    leads_here = Counter(state.replicas[0] for state in topic.partitions)
+    placed: list[list[int]] = []
+    for _ in range(count):
+        with_room = [node for node in nodes if holds[node] < limit]
+        if len(with_room) < wanted:
+            raise MiniKafkaError(
+                "TOO_LARGE",
+                f"a broker holds at most {limit} partitions, and there is room for {len(placed)} more; "
+                f"ask for fewer, delete a topic, or raise --max-partitions",
+            )
+        leader = min(with_room, key=lambda node: (leads_here[node], holds_here[node], leads[node]))
+        others = [node for node in with_room if node != leader]
+        # Vary who comes second, or one broker would inherit all of a dead one's partitions.
+        turn = leads[leader] % max(1, len(others))
+        others = others[turn:] + others[:turn]
+        chosen = sorted(others, key=lambda node: (holds_here[node], -leads_here[node], holds[node]))[: wanted - 1]
+        placed.append([leader, *(node for node in others if node in chosen)])
+        holds.update(placed[-1])
+        holds_here.update(placed[-1])
+        leads[leader] += 1
+        leads_here[leader] += 1
+    return placed

@@ -1,0 +1,68 @@
+"""Every type of RaftRecord, and what applying it means.
+
+These are stored data: a released type must mean the same for ever, since a restarted broker applies its log again.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from broker.groups import coordinator
+from broker.metadata import changes
+from broker.metadata.model import Fields
+from broker.metadata.view import ClusterMetadata
+from client.errors import MiniKafkaError
+
+Step = Callable[[ClusterMetadata, Fields], None]
+
+
+def _nothing(metadata: ClusterMetadata, data: Fields) -> None:
+    pass
+
+
+class RecordType(NamedTuple):
+    change: Step
+    check: Step = _nothing
+    changes_layout: bool = True
+
+
+RECORD_TYPES = {
+    "no_op": RecordType(_nothing, changes_layout=False),
+    "create_cluster": RecordType(changes.create_cluster),
+    "admit_directory": RecordType(changes.admit_directory),
+    "register_broker": RecordType(changes.register_broker),
+    "broker_down": RecordType(changes.broker_down),
+    "broker_up": RecordType(changes.broker_up),
+    "create_topic": RecordType(changes.create_topic, changes.check_create_topic),
+    "add_partitions": RecordType(changes.add_partitions, changes.check_add_partitions),
+    "delete_topic": RecordType(changes.delete_topic, changes.check_delete_topic),
+    "change_partitions": RecordType(changes.change_partitions),
+    "join_group": RecordType(coordinator.join, coordinator.check_join, changes_layout=False),
+    "let_go": RecordType(coordinator.let_go, coordinator.check_member, changes_layout=False),
+    "leave_group": RecordType(coordinator.leave, coordinator.check_leave, changes_layout=False),
+    "commit_offsets": RecordType(coordinator.commit, coordinator.check_commit, changes_layout=False),
+    "delete_group": RecordType(coordinator.delete, coordinator.check_delete, changes_layout=False),
+}
+
+
+def check_record(metadata: ClusterMetadata, record_type: str, data: Fields) -> None:
+    """Raise the error that applying this record now would give. It keeps most refusals out of the log."""
+    RECORD_TYPES[record_type].check(metadata, data)
+
+
+def apply_record(metadata: ClusterMetadata, index: int, record_type: str, data: Fields) -> MiniKafkaError | None:
+    """Apply a committed record, or return why it changes nothing.
+
+    The check is made again here, and this is the one that counts: two proposals can each look fine to the controller,
+    and only the log says which came first.
+    """
+    metadata.applied_index = index
+    metadata.news = []
+    kind = RECORD_TYPES[record_type]
+    try:
+        kind.check(metadata, data)
+    except MiniKafkaError as refusal:
+        return refusal
+    kind.change(metadata, data)
+    if kind.changes_layout:
+        metadata.layout_index = index
+    return None

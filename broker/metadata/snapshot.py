@@ -1,0 +1,99 @@
+"""The metadata as the two files of a Raft snapshot, both made to be read with `cat`. Raft checksums them."""
+
+import json
+from dataclasses import asdict
+
+from broker.groups.group import Group, Member
+from broker.metadata.model import BrokerInfo, DirectoryInfo, Fields, LogPosition, PartitionState, Topic, TopicConfig
+from broker.metadata.view import ClusterMetadata
+
+METADATA_FILE = "metadata.json"  # one JSON object a line: the cluster, then each broker, topic, partition and group
+OFFSETS_FILE = "__consumer_offsets.dat"  # one JSON object a line: group, topic, partition, next_offset
+
+
+def take_snapshot(metadata: ClusterMetadata) -> dict[str, bytes]:
+    cluster = {
+        "cluster_id": metadata.cluster_id,
+        "layout_index": metadata.layout_index,
+        "directories": [[node, *directory] for node, directory in sorted(metadata.directories.items())],
+        "deleted_topics": metadata.deleted_topics,
+    }
+    rows: list[Fields] = [{"cluster": cluster}, *({"broker": asdict(broker)} for broker in metadata.brokers.values())]
+    for topic in metadata.topics.values():
+        rows.append({"topic": {"name": topic.name, "topic_id": topic.topic_id, "config": asdict(topic.config)}})
+        rows += [{"partition": {"topic": topic.name, **vars(state)}} for state in topic.partitions]
+    rows += [{"group": _group_fields(group)} for group in metadata.groups.values()]
+    offsets = [
+        {"group": group.name, "topic": topic_name, "partition": partition, "next_offset": offset}
+        for group in metadata.groups.values()
+        for (topic_name, partition), offset in sorted(group.offsets.items())
+    ]
+    return {METADATA_FILE: _lines(rows), OFFSETS_FILE: _lines(offsets)}
+
+
+def load_snapshot(index: int, files: dict[str, bytes]) -> ClusterMetadata:
+    metadata = ClusterMetadata()
+    metadata.applied_index = index
+    for row in map(json.loads, files[METADATA_FILE].splitlines()):
+        [(kind, fields)] = row.items()
+        if kind == "cluster":
+            metadata.cluster_id, metadata.layout_index = fields["cluster_id"], fields["layout_index"]
+            metadata.directories = {node: DirectoryInfo(*rest) for node, *rest in fields["directories"]}
+            metadata.deleted_topics = fields["deleted_topics"]
+        elif kind == "broker":
+            metadata.brokers[fields["node_id"]] = BrokerInfo(**fields)
+        elif kind == "topic":
+            config = TopicConfig(**fields["config"])
+            metadata.topics[fields["name"]] = Topic(fields["name"], fields["topic_id"], config, [])
+        elif kind == "partition":
+            metadata.topics[fields["topic"]].partitions.append(_partition(fields))
+        else:
+            metadata.groups[fields["name"]] = _group(fields)
+    for row in map(json.loads, files[OFFSETS_FILE].splitlines()):
+        metadata.groups[row["group"]].offsets[row["topic"], row["partition"]] = row["next_offset"]
+    return metadata
+
+
+def _lines(rows: list[Fields]) -> bytes:
+    return "".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows).encode()
+
+
+def _partition(fields: Fields) -> PartitionState:
+    return PartitionState(
+        replicas=tuple(fields["replicas"]),
+        isr=tuple(fields["isr"]),
+        leader=fields["leader"],
+        epoch=fields["epoch"],
+        version=fields["version"],
+        suspects=tuple(fields["suspects"]),
+        reports=tuple((node, LogPosition(*position)) for node, position in fields["reports"]),
+    )
+
+
+def _group_fields(group: Group) -> Fields:
+    members = {
+        name: {
+            **vars(member),
+            "target": sorted(member.target),
+            "owned": [[*partition, since] for partition, since in sorted(member.owned.items())],
+            "revoking": [[*partition, since] for partition, since in sorted(member.revoking.items())],
+        }
+        for name, member in group.members.items()
+    }
+    return {"name": group.name, "generation": group.generation, "assignor": group.assignor, "members": members}
+
+
+def _group(fields: Fields) -> Group:
+    members = {
+        name: Member(
+            topics=member["topics"],
+            session_ms=member["session_ms"],
+            connection=member["connection"],
+            joined=member["joined"],
+            target={(topic, number) for topic, number in member["target"]},
+            owned={(topic, number): since for topic, number, since in member["owned"]},
+            revoking={(topic, number): since for topic, number, since in member["revoking"]},
+        )
+        for name, member in fields["members"].items()
+    }
+    return Group(fields["name"], fields["generation"], fields["assignor"], members)

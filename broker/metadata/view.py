@@ -1,0 +1,48 @@
+"""The metadata itself, and the questions that it answers."""
+
+from collections.abc import Iterator
+
+from broker.groups.group import Group
+from broker.metadata.model import BrokerInfo, DirectoryInfo, PartitionState, Topic
+from client.errors import MiniKafkaError, did_you_mean, quoted
+
+
+class ClusterMetadata:
+    """A function of the records applied so far, and of nothing else."""
+
+    def __init__(self) -> None:
+        self.applied_index = 0
+        self.layout_index = 0  # of the last record that changed a topic, a partition or a broker
+        self.cluster_id: str | None = None
+        self.directories: dict[int, DirectoryInfo] = {}
+        self.brokers: dict[int, BrokerInfo] = {}
+        self.topics: dict[str, Topic] = {}
+        self.deleted_topics: dict[str, str] = {}  # names by topic id; only these are ever removed from a disk
+        self.groups: dict[str, Group] = {}
+        self.news: list[str] = []  # what the last record did, in plain words; not part of the state
+
+    @property
+    def alive(self) -> set[int]:
+        return {node for node, broker in self.brokers.items() if broker.alive}
+
+    def topic(self, name: str) -> Topic:
+        topic = self.topics.get(name)
+        if topic is None:
+            hint = did_you_mean(name, list(self.topics)) or "; LIST_TOPICS shows the topics, and CREATE_TOPIC makes one"
+            raise MiniKafkaError("UNKNOWN_TOPIC", f"no topic {quoted(name)}{hint}")
+        return topic
+
+    def group(self, name: str) -> Group:
+        group = self.groups.get(name)
+        if group is None:
+            hint = did_you_mean(name, list(self.groups)) or "; LIST_GROUPS shows the groups, and JOIN_GROUP makes one"
+            raise MiniKafkaError("UNKNOWN_GROUP", f"no group {quoted(name)}{hint}")
+        return group
+
+    def partitions(self) -> Iterator[tuple[Topic, int, PartitionState]]:
+        for topic in self.topics.values():
+            for number, state in enumerate(topic.partitions):
+                yield topic, number, state
+
+    def partition_counts(self) -> dict[str, int]:
+        return {name: len(topic.partitions) for name, topic in self.topics.items()}

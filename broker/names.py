@@ -1,0 +1,32 @@
+"""Which names are allowed. A topic's name becomes a directory's, on any of three systems."""
+
+import re
+
+from client.errors import MiniKafkaError, quoted
+from storage.data_directory import OWN_DIRECTORY
+
+_NAME = re.compile(r"[A-Za-z0-9._-]{1,100}")
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\..*)?", re.IGNORECASE)
+_RESERVED = {OWN_DIRECTORY, "__consumer_offsets", "__consumer_offsets.dat", ".gitkeep"}
+
+
+def name_problem(name: str) -> str | None:
+    if not _NAME.fullmatch(name):
+        return "use 1 to 100 of A-Z a-z 0-9 . _ -"
+    if name.endswith("."):
+        return "it must not end with a dot"
+    if _WINDOWS_DEVICE.fullmatch(name):
+        return "Windows keeps that name for a device; choose another"
+    if name.lower() in _RESERVED:
+        return "the broker keeps that name for its own files; choose another"
+    return None
+
+
+def check_topic_name(name: str) -> None:
+    if problem := name_problem(name):
+        raise MiniKafkaError("INVALID_TOPIC", f"{quoted(name)} cannot name a topic: {problem}")
+
+
+def check_name(what: str, name: str) -> None:
+    if problem := name_problem(name):
+        raise MiniKafkaError("BAD_REQUEST", f"{quoted(name)} cannot name a {what}: {problem}")

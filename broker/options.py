@@ -1,0 +1,169 @@
+"""The command line of `python3 -m broker`, turned into a BrokerConfig."""
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import NoReturn
+
+from broker.config import Address, BrokerConfig, Timing
+from client.token_file import read_token_file
+
+DEFAULT_PORT = 9092
+DEFAULT_ADMIN_PORT = 8080
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+
+
+def number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,12}", text) or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+def admin_port(text: str) -> int | None:
+    return None if text.lower() == "off" else number(0, 65535)(text)
+
+
+def add_timing_options(parser: argparse.ArgumentParser) -> None:
+    group, usual = parser.add_argument_group("timing, in milliseconds; make it longer to watch a failover"), Timing()
+    for flag, seconds, meaning in (
+        ("--heartbeat-ms", usual.heartbeat, "between Raft heartbeats"),
+        ("--broker-timeout-ms", usual.broker_timeout, "silence after which a broker is dead"),
+        ("--replica-lag-ms", usual.replica_lag, "lag after which a follower is not keeping up"),
+        ("--preferred-leader-ms", usual.preferred_leader, "time in sync before a preferred replica leads again"),
+    ):
+        group.add_argument(
+            flag, type=number(10), default=round(seconds * 1000), metavar="N", help=f"{meaning} (%(default)s)"
+        )
+    default = f"{usual.election_min * 1000:.0f}-{usual.election_max * 1000:.0f}"
+    group.add_argument(
+        "--election-ms", type=_range, default=default, metavar="A-B", help="Raft's election timeout (%(default)s)"
+    )
+
+
+def timing_from(options: argparse.Namespace) -> Timing:
+    milliseconds = (options.heartbeat_ms, *options.election_ms, options.broker_timeout_ms, options.replica_lag_ms)
+    return Timing(*(value / 1000 for value in (*milliseconds, options.preferred_leader_ms)))
+
+
+def make_parser() -> Parser:
+    usual = BrokerConfig()
+    parser = Parser(
+        prog="python3 -m broker",
+        description="Run one Mini-Kafka broker. For three on this machine: python3 -m broker cluster",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--host", default=usual.host, help="the address to listen on (%(default)s)")
+    add("--port", type=number(0, 65535), help=f"0 takes a free one ({DEFAULT_PORT}, or this node's in --peers)")
+    add("--data-dir", default=usual.data_dir, metavar="DIR", help="where the logs are kept (%(default)s)")
+    add(
+        "--admin-port",
+        type=admin_port,
+        default=DEFAULT_ADMIN_PORT,
+        metavar="N|off",
+        help="the dashboard's port (%(default)s)",
+    )
+    add(
+        "--fsync",
+        choices=("always", "never"),
+        default="always",
+        help="never: a power cut can lose acknowledged records",
+    )
+
+    add("--no-auto-create-topics", action="store_true", help="Kafka clients may not create a topic by using it")
+
+    add = parser.add_argument_group("cluster").add_argument
+    add("--node-id", type=number(0), default=usual.node_id, metavar="N", help="this broker's id (%(default)s)")
+    add("--peers", type=_peers, default={}, metavar="1=HOST:PORT,2=...", help="every voter, this one too")
+    add("--advertise", type=_advertised, metavar="HOST[:PORT]", help="the address that clients are sent to")
+    add("--enable-faults", action="store_true", help="allow the FAULT command")
+    add(
+        "--snapshot-every", type=number(1), default=usual.snapshot_every, metavar="N", help="Raft entries (%(default)s)"
+    )
+    add("--stop-with-stdin", action="store_true", help="stop when standard input ends, so as not to outlive a parent")
+
+    add = parser.add_argument_group("access; traffic is never encrypted").add_argument
+    add("--token-file", type=_token, metavar="FILE", help="clients must send this file's text with AUTH")
+    add("--peer-token-file", type=_token, metavar="FILE", help="another secret, which only the brokers share")
+    add("--allow-anonymous", action="store_true", help="listen beyond this machine without --token-file")
+
+    add = parser.add_argument_group("limits").add_argument
+    for name, least, most in (
+        ("max_record_bytes", 1, 64 << 20), ("max_request_bytes", 1024, 256 << 20),
+        ("max_connections", 1, 100_000), ("max_partitions", 1, 100_000),
+    ):  # fmt: skip
+        add(
+            f"--{name.replace('_', '-')}",
+            type=number(least, most),
+            default=getattr(usual, name),
+            metavar="N",
+            help="(%(default)s)",
+        )
+    add_timing_options(parser)
+    return parser
+
+
+def config_from(options: argparse.Namespace) -> BrokerConfig:
+    """Raises ValueError, with the way out, if the options do not go together."""
+    own_port = options.peers.get(options.node_id, ("", DEFAULT_PORT))[1]
+    same_name = (
+        "data_dir",
+        "host",
+        "advertise",
+        "node_id",
+        "peers",
+        "enable_faults",
+        "allow_anonymous",
+        "snapshot_every",
+    )
+    limits = ("max_record_bytes", "max_request_bytes", "max_connections", "max_partitions")
+    return BrokerConfig(
+        **{name: getattr(options, name) for name in (*same_name, *limits)},
+        port=own_port if options.port is None else options.port,
+        admin_port=options.admin_port,
+        fsync=options.fsync == "always",
+        auto_create_topics=not options.no_auto_create_topics,
+        token=options.token_file,
+        peer_token=options.peer_token_file,
+        timing=timing_from(options),
+    )
+
+
+def _range(text: str) -> tuple[int, int]:
+    least, dash, most = text.partition("-")
+    if not dash:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a range such as 750-1250")
+    return number(10)(least), number(10)(most)
+
+
+def _advertised(text: str) -> Address:
+    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9._-]+))(?::([0-9]+))?", text.strip())
+    if match is None or not all(0 < len(label) < 64 for label in (match[2] or "ipv6").rstrip(".").split(".")):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an address such as lab-server:9092 or [::1]:9092")
+    return match[1] or match[2], number(1, 65535)(match[3]) if match[3] else 0
+
+
+def _peers(text: str) -> dict[int, Address]:
+    peers: dict[int, Address] = {}
+    for entry in text.split(","):
+        node, equals, address = entry.strip().partition("=")
+        if not equals or not _advertised(address)[1]:
+            raise argparse.ArgumentTypeError(f"{entry!r} is not an entry such as 1=127.0.0.1:9092")
+        if number(0)(node) in peers:
+            raise argparse.ArgumentTypeError(f"node {node} is listed twice")
+        peers[int(node)] = _advertised(address)
+    return peers
+
+
+def _token(path: str) -> str:
+    try:
+        return read_token_file(path)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

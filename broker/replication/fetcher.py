@@ -1,0 +1,140 @@
+"""Both ends of a follower's fetch. One long poll to each peer carries every partition that the peer leads."""
+
+import logging
+import threading
+import time
+
+from broker.cluster.peers import Peers
+from broker.config import BrokerConfig
+from broker.metadata.model import Fields
+from broker.replication.replica import FollowerPosition, LeaderAnswer, Replica
+from broker.replication.replica_set import ReplicaSet
+from broker.threads import after
+from client.commands import KafkaCommand
+from client.errors import MiniKafkaError
+from client.messages import Reply
+from storage import CorruptLogError, OffsetOutOfRangeError, StorageError
+from storage.segment import Gate
+
+log = logging.getLogger("broker")
+
+_MAX_BYTES = 4 << 20
+_SHORT_POLL = 0.025  # while the two brokers' metadata differ, since one is about to want another set of partitions
+
+
+class Fetcher:
+    """Copies from one peer."""
+
+    def __init__(
+        self,
+        leader: int,
+        config: BrokerConfig,
+        replicas: ReplicaSet,
+        peers: Peers,
+        gate: Gate,
+        stopping: threading.Event,
+    ) -> None:
+        self._leader, self._timing, self._replicas, self._peers = leader, config.timing, replicas, peers
+        self._gate, self._stopping = gate, stopping
+        self._round = 0
+        self._resting: dict[Replica, float] = {}  # after a failed write, until when
+
+    def fetch_once(self) -> None:
+        layout = self._replicas.layout_index
+        asked = self._positions()
+        if not asked:
+            self._replicas.wait_for_layout(layout + 1, after(self._timing.follower_poll))
+            return
+        partitions = [[replica.topic.topic_id, replica.number, *position] for replica, position in asked]
+        body = {"layout": layout, "wait": self._timing.follower_poll, "partitions": partitions}
+        try:
+            reply = self._peers.call(
+                self._leader, KafkaCommand.PEER_FETCH, {"body": body}, after(self._timing.replica_lag)
+            )
+        except (OSError, MiniKafkaError):
+            self._stopping.wait(self._timing.heartbeat)
+            return
+        start = 0
+        for fields in reply.fields["answers"]:
+            data, start = reply.blob[start : start + fields["size"]], start + fields["size"]
+            replica, position = asked[int(fields["place"])]
+            self._follow(replica, position, fields, data)
+
+    def _positions(self) -> list[tuple[Replica, FollowerPosition]]:
+        now = time.monotonic()
+        self._resting = {replica: until for replica, until in self._resting.items() if until > now - 60}
+        awake = [replica for replica in self._replicas.all() if self._resting.get(replica, 0) <= now]
+        asked = [(replica, position) for replica in awake if (position := replica.position(self._leader))]
+        self._round += 1  # the byte limit is spent in order, so take turns at being first
+        first = self._round % max(1, len(asked))
+        return asked[first:] + asked[:first]
+
+    def _follow(self, replica: Replica, position: FollowerPosition, fields: Fields, data: bytes) -> None:
+        answer = LeaderAnswer(fields["high_watermark"], restart_at=fields.get("restart_at"))
+        if "diverging" in fields:
+            answer.diverging = (fields["diverging"][0], fields["diverging"][1])
+        try:
+            if data and replica.log is not None:
+                with self._gate:
+                    parsed = replica.log.config.batch_type.parse(data, at_end=True)
+                if parsed.consumed < len(data):
+                    raise StorageError(f"broker {self._leader} sent batches that fail their checks")
+                answer.batches = [batch for _, batch in parsed.batches]
+            replica.follow(position, answer)
+        except StorageError as error:
+            if replica not in self._resting:
+                log.error("%s: cannot follow: %s", replica.name, error)
+            self._resting[replica] = after(1.0)
+
+
+def answer_fetch(replicas: ReplicaSet, follower: int, body: Fields) -> Reply:
+    """The leader's side. A partition that this broker does not lead in the follower's epoch gets no answer."""
+    answers: dict[int, LeaderAnswer] = {}
+    readable: list[tuple[int, Replica, FollowerPosition]] = []
+    layout, now = replicas.layout_index, time.monotonic()
+    for place, (topic_id, number, *numbers) in enumerate(body["partitions"]):
+        replica, position = replicas.get(topic_id, number), FollowerPosition(*numbers)
+        if replica is not None and replica.leads_in(position.epoch):
+            if (correction := replica.note_fetch(follower, position, now)) is not None:
+                answers[place] = correction
+            else:
+                readable.append((place, replica, position))
+    answers |= _read(readable)
+    if not any(answer.batches or answer.diverging or answer.restart_at is not None for answer in answers.values()):
+        poll = threading.Event()
+        with replicas.watching(poll, [replica for _, replica, _ in readable], as_follower=True):
+            if not any(replica.problem is None and replica.has_more_for(at) for _, replica, at in readable):
+                poll.wait(body["wait"] if layout == body["layout"] == replicas.layout_index else _SHORT_POLL)
+        answers = _read(readable)
+    return _reply(answers)
+
+
+def _read(readable: list[tuple[int, Replica, FollowerPosition]]) -> dict[int, LeaderAnswer]:
+    answers, budget = {}, _MAX_BYTES
+    for place, replica, position in readable:
+        if not replica.has_more_for(position) and replica.high_watermark == position.high_watermark:
+            continue
+        try:
+            answer = replica.read_for_follower(position, budget)
+        except CorruptLogError as problem:
+            replica.note_problem(problem)
+        except (StorageError, OffsetOutOfRangeError):
+            pass  # closed or cleaned as we read; the next fetch will find out which
+        else:
+            if answer is not None:
+                answers[place] = answer
+                budget -= sum(len(batch.data) for batch in answer.batches)
+    return answers
+
+
+def _reply(answers: dict[int, LeaderAnswer]) -> Reply:
+    """The batches go out as they lie on disk, one partition's after another's."""
+    listed = []
+    for place, answer in answers.items():
+        size = sum(len(batch.data) for batch in answer.batches)
+        fields = {"diverging": answer.diverging, "restart_at": answer.restart_at}
+        fields = {name: value for name, value in fields.items() if value is not None}
+        listed.append({"place": place, "high_watermark": answer.high_watermark, "size": size, **fields})
+    return Reply(
+        {"answers": listed}, blob=b"".join(batch.data for answer in answers.values() for batch in answer.batches)
+    )

@@ -1,0 +1,61 @@
+"""Two chores, each on a thread of its own: telling the controller what the replicas want, and cleaning logs."""
+
+import contextlib
+import logging
+import threading
+import time
+
+from broker.cluster.link import ControllerLink
+from broker.cluster.store import MetadataStore
+from broker.config import REQUEST_SECONDS
+from broker.replication.replica import Replica
+from broker.replication.replica_set import ReplicaSet
+from broker.threads import after
+from client.errors import MiniKafkaError
+from storage import CorruptLogError, OffsetOutOfRangeError, StorageError
+from storage.cleaner import Cleaner
+
+log = logging.getLogger("broker")
+
+
+def send_proposals(replicas: ReplicaSet, store: MetadataStore, controller: ControllerLink) -> None:
+    """All partitions' changes go in one record."""
+    with store.changed:
+        alive = store.metadata.alive
+    now = time.monotonic()
+    if changes := [change for replica in replicas.all() for change in replica.proposals(alive, now)]:
+        with contextlib.suppress(MiniKafkaError):  # a replica repeats its proposal until the metadata answers it
+            controller.change("change_partitions", {"changes": changes}, after(REQUEST_SECONDS))
+            replicas.wait_for_layout(store.metadata.layout_index, after(REQUEST_SECONDS))
+
+
+class Cleaning:
+    """Each replica cleans its own log, below its own high watermark."""
+
+    def __init__(self, replicas: ReplicaSet, stopping: threading.Event) -> None:
+        self._replicas, self._stopping = replicas, stopping
+        self._cleaners: dict[Replica, Cleaner] = {}
+        self._failing: set[Replica] = set()
+
+    def clean_all(self) -> None:
+        self._cleaners = {
+            replica: self._cleaners.get(replica) or Cleaner(replica.log)
+            for replica in self._replicas.all()
+            if replica.log is not None and replica.problem is None and _needs_cleaning(replica)
+        }
+        failing = set()
+        for replica, cleaner in self._cleaners.items():
+            try:
+                cleaner.clean(replica.high_watermark, time.time_ns() // 1_000_000, self._stopping.is_set)
+            except CorruptLogError as problem:
+                replica.note_problem(problem)
+            except (StorageError, OffsetOutOfRangeError) as error:
+                failing.add(replica)
+                if replica not in self._failing and replica.state is not None:
+                    log.error("%s: cannot clean the log, and will keep trying: %s", replica.name, error)
+        self._failing = failing
+
+
+def _needs_cleaning(replica: Replica) -> bool:
+    config = replica.topic.config
+    return config.cleanup == "compact" or config.retention_ms is not None or config.retention_bytes is not None
