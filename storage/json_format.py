@@ -41,12 +41,13 @@ _LIMITS = {
     "producer_epoch": MAX_EPOCH,
     "sequence": MAX_NUMBER,
 }
+_TOO_FEW_LINES = 'has fewer lines than its "follow"'
 _STORED_FIELDS = RECORD_FIELDS | set(_LIMITS)
 _FIRST_LINE = re.compile(
     rb'\{"offset":(\d{1,19}),"timestamp":(\d{1,19})(?:,"epoch":(\d{1,10}))?(?:,"follow":(\d{1,6}))?'
     rb'(?:,"producer":(\d{1,19})(?:,"producer_epoch":(\d{1,10}))?(?:,"sequence":(\d{1,19}))?)?,"key'
 )
-# Inside a string every quote is escaped, so these are found only where one line ends and the next starts.
+# Where a line must have ended: after a checksum, before an offset, or beside zeros or a CR. No string holds these.
 _LOST_LINE_END = re.compile(rb'(?<=,"crc":"[0-9a-f]{8}"\})|(?=\{"offset":)|(?<=[\0\r])(?![\0\r])|(?<![\0\r])(?=\0)')
 _WIDE_STARTS = [
     (start.encode(name), name)
@@ -91,21 +92,14 @@ class JsonBatch(StoredBatch):
         row = position = 0
         while row < len(lines):
             first = _FIRST_LINE.match(lines[row])
-            count = 1 + int(first[4] or 0) if first else 1
-            if row + count > len(lines) and not at_end:
-                break
-            batch = _read_quickly(first, lines[row : row + count], count) if first else None
-            if batch is not None:
-                size = len(batch.data)
-            elif _is_blank(lines[row]):
-                count, size = 1, len(lines[row]) + 1
-            else:
-                found = _read_carefully(lines, row, position)
-                if found is None or isinstance(found, Damage):
-                    return Parsed(
-                        batches, position, found or (_lines_missing(lines[row:], position) if at_end else None)
-                    )
-                batch, count, size = found
+            if first and row + _line_count(first) > len(lines) and not at_end:
+                break  # the rest of this batch comes with the next read
+            found = _read_quickly(first, lines, row) or _read_carefully(lines, row, position)
+            if found is None and at_end:
+                found = _lines_missing(lines[row:], position)
+            if found is None or isinstance(found, Damage):
+                return Parsed(batches, position, found)
+            batch, count, size = found
             if batch is not None:
                 batches.append((position, batch))
             row += count
@@ -117,21 +111,15 @@ class JsonBatch(StoredBatch):
         lines = data.split(b"\n")
         row = position = 0
         while row < len(lines):
-            first = _FIRST_LINE.match(lines[row])
-            count = 1 + int(first[4] or 0) if first else 1
-            batch = _read_quickly(first, lines[row : row + count], count) if first else None
-            if batch is not None and not batch.fault():
-                yield position, batch
-                size = len(batch.data)
-            elif (
-                _is_blank(lines[row])
-                or not (found := _read_carefully(lines, row, position))
-                or isinstance(found, Damage)
-            ):
+            quick = _read_quickly(_FIRST_LINE.match(lines[row]), lines, row)
+            found = quick if quick and not quick[0].fault() else _read_carefully(lines, row, position)
+            if found is None or isinstance(found, Damage):
+                if found is None or found.reason.endswith(_TOO_FEW_LINES):
+                    yield Damage(position, position, f"the batch that starts here {_TOO_FEW_LINES}")
                 yield from _salvage_line(lines[row], position)
-                count, size = 1, len(lines[row]) + 1
-            else:
-                batch, count, size = found
+                found = None, 1, len(lines[row]) + 1
+            batch, count, size = found
+            if batch is not None:
                 yield position, batch
             row += count
             position += size
@@ -168,7 +156,16 @@ def _batch_fields(follow: int, origin: Origin) -> str:
     return text
 
 
-def _read_quickly(first: re.Match[bytes], lines: list[bytes], count: int) -> JsonBatch | None:
+def _line_count(first: re.Match[bytes]) -> int:
+    return 1 + int(first[4] or 0)
+
+
+def _read_quickly(first: re.Match[bytes] | None, lines: list[bytes], row: int) -> tuple[JsonBatch, int, int] | None:
+    """What `_read_carefully` would return, or None. It trusts a good checksum, and leaves keys and values unparsed."""
+    if first is None:
+        return None
+    count = _line_count(first)
+    lines = lines[row : row + count]
     if len(lines) < count or count > MAX_BATCH_RECORDS:
         return None
     for line in lines:
@@ -186,7 +183,7 @@ def _read_quickly(first: re.Match[bytes], lines: list[bytes], count: int) -> Jso
     origin = ANONYMOUS if first[5] is None else Origin(int(producer), int(producer_epoch), int(sequence))
     if max(offsets[-1] + 1, max_timestamp, *origin) > MAX_NUMBER or max(int(epoch), origin.producer_epoch) > MAX_EPOCH:
         return None
-    return JsonBatch(data, offsets, int(epoch), origin, max_timestamp)
+    return JsonBatch(data, offsets, int(epoch), origin, max_timestamp), count, len(data)
 
 
 @functools.lru_cache(maxsize=64)
@@ -195,8 +192,10 @@ def _later_line(epoch: bytes | None) -> re.Pattern[bytes]:
     return re.compile(rb'\n\{"offset":(\d{1,19}),"timestamp":(\d{1,19})' + stamp + b',"key')
 
 
-def _read_carefully(lines: list[bytes], row: int, position: int) -> tuple[JsonBatch, int, int] | Damage | None:
+def _read_carefully(lines: list[bytes], row: int, position: int) -> tuple[JsonBatch | None, int, int] | Damage | None:
     """The batch that starts at `lines[row]`, with the lines and bytes that it takes. None if the lines run out."""
+    if _is_blank(lines[row]):
+        return None, 1, len(lines[row]) + 1
     items: list[dict[str, Any]] = []
     size = 0
     for last_row in range(row, len(lines)):
@@ -209,7 +208,7 @@ def _read_carefully(lines: list[bytes], row: int, position: int) -> tuple[JsonBa
             if items and item["offset"] <= items[-1]["offset"]:
                 raise InvalidRecordError(f"offset {item['offset']} comes after {items[-1]['offset']}")
             if items and (item.get("epoch", 0) != items[0].get("epoch", 0) or "follow" in item or "producer" in item):
-                raise InvalidRecordError(f'the batch at offset {items[0]["offset"]} has fewer lines than its "follow"')
+                raise InvalidRecordError(f"the batch at offset {items[0]['offset']} {_TOO_FEW_LINES}")
         except InvalidRecordError as error:
             return Damage(start, position + size, str(error))
         items.append(item)
@@ -234,6 +233,8 @@ def _batch_of(items: list[dict[str, Any]], origin: Origin) -> JsonBatch:
 
 def _read_line(line: bytes) -> dict[str, Any]:
     line = line.removeprefix(codecs.BOM_UTF8).strip()
+    if b"}\r{" in line:
+        raise InvalidRecordError("lines end in a bare CR; save the file with LF or CRLF")
     item = loads(line)
     if isinstance(item, dict) and "crc" in item:
         if not line.endswith(_CHECKSUM % crc32(line[:-_CHECKSUM_SIZE])):

@@ -1,5 +1,7 @@
 """The small files in a partition's directory that say whose it is and whether it can be trusted."""
 
+import codecs
+import contextlib
 import json
 from pathlib import Path
 from typing import NamedTuple
@@ -7,10 +9,12 @@ from typing import NamedTuple
 from storage.binary_format import MAGIC
 from storage.config import FORMATS
 from storage.disk import Disk
+from storage.json_format import wide_encoding
 from storage.segment import base_offsets, segment_path
 
 MARK_FILE = "partition.json"
 REPAIRED_FILE = "repaired"  # left by `repair`, so that a cluster knows this replica may have holes
+_SEARCHED = 16 << 20
 
 
 class Mark(NamedTuple):
@@ -36,11 +40,22 @@ def write_mark(disk: Disk, directory: Path, mark: Mark) -> None:
     disk.write_atomically(directory / MARK_FILE, json.dumps(mark._asdict()).encode() + b"\n")
 
 
+def format_of(start: bytes) -> str | None:
+    """The format that a segment's first bytes show, if they show one."""
+    if start.startswith(MAGIC):
+        return "binary"
+    is_text = start[:16].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{") or wide_encoding(start)
+    return "json" if is_text else None
+
+
 def detect_format(disk: Disk, directory: Path) -> str:
     """The format of a directory's segments: by how they start, or else by its mark, or else JSON."""
+    has_frames = False
     for base in base_offsets(disk, directory):
-        start = disk.read(segment_path(directory, base), 0, len(MAGIC))
-        if start == MAGIC or start.startswith(b'{"'):
-            return "binary" if start == MAGIC else "json"
+        with contextlib.suppress(FileNotFoundError):  # a tool may ask while a broker is deleting segments
+            path = segment_path(directory, base)
+            if found := format_of(disk.read(path, 0, 16)):
+                return found
+            has_frames |= MAGIC in disk.read(path, 0, _SEARCHED)  # its first frame may be damaged
     mark = read_mark(disk, directory)
-    return mark.format if mark else "json"
+    return mark.format if mark else "binary" if has_frames else "json"

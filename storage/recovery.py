@@ -50,10 +50,10 @@ def is_torn(segment: LogSegment, damage: Damage | None) -> bool:
     return False
 
 
-def cut_tail(segment: LogSegment, position: int) -> None:
+def cut_tail(segment: LogSegment, position: int) -> Path:
     """Move the bytes from `position` on into the file that `spare_name` gives for ".torn", and update `segment.size`.
 
-    The copy is durable before the segment is cut, so a second crash loses nothing either.
+    Returns that file. The copy is durable before the segment is cut, so a second crash loses nothing either.
     """
     kept = spare_name(segment, ".torn")
     segment.disk.write_atomically(kept, segment.disk.read(segment.path, position))
@@ -63,6 +63,7 @@ def cut_tail(segment: LogSegment, position: int) -> None:
     log.warning("recovery: cut a torn tail of %d bytes from %s, and kept it as %s",
                 segment.size - position, segment.path, kept.name)  # fmt: skip
     segment.size = position
+    return kept
 
 
 def spare_name(segment: LogSegment, suffix: str) -> Path:

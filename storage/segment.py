@@ -13,6 +13,7 @@ from storage.errors import CorruptLogError
 Gate = AbstractContextManager[object]  # held around work that keeps the CPU busy, and never around I/O
 NO_GATE: Gate = contextlib.nullcontext()
 
+BASE_OFFSET = r"[0-9]{10}|[1-9][0-9]{10,18}"  # as a file name spells it
 _CHUNK = 256 << 10
 
 
@@ -27,7 +28,7 @@ class UnreadableTail(CorruptLogError):
 
 def base_offsets(disk: Disk, directory: Path, suffix: str = ".log") -> list[int]:
     """The first offsets of the segments in a directory. Other files are none of our business."""
-    pattern = re.compile(r"([0-9]{10}|[1-9][0-9]{10,17})" + re.escape(suffix))
+    pattern = re.compile(f"({BASE_OFFSET}){re.escape(suffix)}")
     return sorted(int(match[1]) for match in map(pattern.fullmatch, disk.names(directory)) if match)
 
 

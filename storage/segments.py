@@ -24,10 +24,12 @@ from storage.segment import Gate, LogSegment, base_offsets, segment_path
 from storage.state import LogState
 from storage.tail import Tail
 
-SCRATCH_NAME = re.compile(r"[0-9]{10,18}\.(log|index|state|log\.[0-9]+\.[a-z]+)\.tmp")
+SCRATCH_NAME = re.compile(r"[0-9]{10,19}\.(log|index|state|log\.[0-9]+\.[a-z]+)\.tmp")
 
 
 class Segments:
+    _tail: Tail
+
     def __init__(self, disk: Disk, directory: Path, config: LogConfig, gate: Gate) -> None:
         self._disk, self._directory, self._config, self._gate = disk, directory, config, gate
         self.cuts = 0  # truncations and restarts so far: whoever lets go of the lock can tell if there was one
@@ -185,7 +187,7 @@ class Segments:
         self._disk.remove(active.state_path)  # left by a crash in mid-roll
         recover_active(tail)
         self._disk.sync_directory(self._directory)  # a killed broker may have made the file and not synced its name
-        self._tail: Tail = tail
+        self._tail = tail
         index = bytes(tail.builder.index.data)
         if not index or self._derived.read(active.index_path) != index:
             self._derived.write(active.index_path, index)

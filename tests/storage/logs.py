@@ -4,13 +4,15 @@ import contextlib
 import itertools
 import shutil
 
+import pytest
+
 from storage.batch import NewBatch
 from storage.record import ANONYMOUS, Records
 from tests.support.disks import Crash
 
 NOW = 1_798_156_800_000
 WAIT = 20  # seconds; only a failing test waits so long
-AFTERMATHS = ["kill", "power cut", "zeros", "names kept"]
+AFTERMATHS = ["zeros", *(pytest.param(name, marks=pytest.mark.slow) for name in ("kill", "power cut", "names kept"))]
 
 
 def batch(*values, keys=None, origin=ANONYMOUS, timestamps=None):

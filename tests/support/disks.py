@@ -244,8 +244,7 @@ class FaultyDisk(Disk):
 
     def _node(self, path):
         """What is at `path` now. Whatever is there when it is first seen was there before us, and is durable."""
-        node, path = self._root, os.path.abspath(path)
-        parts = Path(path).parts
+        node, parts = self._root, (path if path.is_absolute() else Path(os.path.abspath(path))).parts
         for depth, name in enumerate(parts, 1):
             if not isinstance(node, _Directory):
                 return None
