@@ -34,8 +34,8 @@ BROKER_CODES = {
 
 LIBRARY_CODES = {
     "CONNECTION_FAILED": "No broker could be reached.",
-    "TIMEOUT": "The wait or the retries ran out; `cause` has the last error's code. The request may yet take effect.",
-    "CLOSED": "The producer, consumer or admin was used after `close()`.",
+    "TIMEOUT": "A wait or the retries ran out. The request may yet take effect.",
+    "CLOSED": "The client was used after `close()`.",
 }
 
 # Worth another try, perhaps at another broker.
