@@ -4,11 +4,12 @@ Neither touches a segment that reaches the high watermark: a record there may ye
 follower that is in sync (KAFKA-5634).
 """
 
+import contextlib
 import logging
 from collections.abc import Callable
 
 from storage.compaction import Compactor, Interrupted
-from storage.errors import CorruptLogError, InvalidRecordError, StorageError
+from storage.errors import InvalidRecordError, StorageError
 from storage.partition_log import PartitionLog
 from storage.segments import Segments
 
@@ -23,30 +24,32 @@ class Cleaner:
     def __init__(self, log: PartitionLog) -> None:
         self._log = log
         self._compactor = Compactor(log)
-        self._failed_at: dict[str, int] = {}
+        self._failure: tuple[int, str] | None = None  # when compaction last failed, and why
 
     def clean(self, high_watermark: int, now_ms: int, should_stop: Callable[[], bool]) -> None:
-        """Do what is due. A disk error or damage is logged, not raised: nothing is lost, and it is tried again."""
-        config = self._log.config
-        if config.retention_ms is not None or config.retention_bytes is not None:
-            self._attempt("retention", now_ms, lambda: self._retain(high_watermark, now_ms, should_stop))
-        if config.cleanup == "compact":
-            self._attempt("compaction", now_ms, lambda: self._compactor.compact(high_watermark, should_stop))
-
-    def _attempt(self, job: str, now_ms: int, work: Callable[[], None]) -> None:
-        if 0 <= now_ms - self._failed_at.get(job, now_ms + 1) < RETRY_MS:
-            return
-        with self._log.cleaning:
+        """Do what is due. Raises StorageError or CorruptLogError; then nothing is lost, and it may be called again."""
+        log, config = self._log, self._log.config
+        with log.cleaning:
+            if log.closed or log.failure:
+                return
             try:
-                if not self._log.closed and not self._log.failure:
-                    work()
-                self._failed_at.pop(job, None)
-            except Interrupted:
-                pass
-            except (OSError, StorageError, CorruptLogError, InvalidRecordError) as error:
-                if job not in self._failed_at and not self._log.closed:
-                    logger.warning("%s of %s is put off: %s", job, self._log.directory, error)
-                self._failed_at[job] = now_ms
+                if config.retention_ms is not None or config.retention_bytes is not None:
+                    self._retain(high_watermark, now_ms, should_stop)
+                if config.cleanup == "compact":
+                    self._compact(high_watermark, now_ms, should_stop)
+            except StorageError:
+                if not log.closed:  # else its topic was deleted under us, which is no failure
+                    raise
+
+    def _compact(self, high_watermark: int, now_ms: int, should_stop: Callable[[], bool]) -> None:
+        if self._failure and 0 <= now_ms - self._failure[0] < RETRY_MS:
+            raise StorageError(self._failure[1])
+        try:
+            with contextlib.suppress(Interrupted):
+                self._compactor.compact(high_watermark, should_stop)
+        except (OSError, StorageError, InvalidRecordError) as error:
+            self._failure = now_ms, f"cannot compact {self._log.directory}: {error}"
+            raise StorageError(self._failure[1]) from error
 
     def _retain(self, high_watermark: int, now_ms: int, should_stop: Callable[[], bool]) -> None:
         while not should_stop():

@@ -210,7 +210,7 @@ class PartitionLog:
     @contextlib.contextmanager
     def segments(self) -> Iterator[Segments]:
         """Hold the segments still. Closed ones may be read, replaced or removed meanwhile; appends go on."""
-        with self._files_lock, self._explaining("read"):
+        with self._files_lock, self._explaining("use"):
             if self._closed:
                 raise StorageError(f"{self.directory} is closed")
             yield self._segments

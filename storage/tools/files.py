@@ -42,7 +42,7 @@ def find_targets(path: Path) -> list[Target]:
     if not path.exists():
         raise StorageError(f"{path} does not exist; {_EXPECTED}")
     if not path.is_dir():
-        if not path.is_file() or not (path.suffix in DERIVED_SUFFIXES or ".log" in path.suffixes):
+        if not path.is_file() or not (path.suffix in DERIVED_SUFFIXES or ".log" in path.name.lower()):
             raise StorageError(f"{path} is not a file of a log; {_EXPECTED}")
         return [Target(path.parent, path)]
     if _partition_number(path.resolve()) >= 0 or any(base_offsets(Disk(), path, end) for end in (".log", ".state")):

@@ -97,10 +97,12 @@ class Verification:
         before_start = [base for base in base_offsets(disk, directory, ".state") if bases and base < bases[0]]
         for base in before_start[:-1]:  # the last is what the log remembers of the segments that retention deleted
             yield Finding(Kind.STALE, segment_path(directory, base, ".state"), "its segment is gone")
-        for name in disk.names(directory):
+        names = disk.names(directory)
+        segment_names = {name for name in names if name.endswith(".log") and base_offset_of(Path(name)) is not None}
+        for name in names:
             if SCRATCH_NAME.fullmatch(name):
                 yield Finding(Kind.STALE, directory / name, "a scratch file")
-            elif name.endswith((".log", ".log.txt")) and base_offset_of(Path(name)) is None:
+            elif name.lower().endswith((".log", ".log.txt")) and name not in segment_names:
                 text = "a broker reads only segments named for their first offset, like 0000000000.log"
                 yield Finding(Kind.IGNORED, directory / name, text)
 

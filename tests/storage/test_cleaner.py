@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import logging
 import random
@@ -7,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from storage import OffsetOutOfRangeError, compaction
+from storage import CorruptLogError, OffsetOutOfRangeError, StorageError, compaction
 from storage.cleaner import RETRY_MS, Cleaner
 from storage.record import NO_PRODUCER, Origin
 from tests.storage.logs import (
@@ -247,7 +248,8 @@ def test_a_disk_that_fills_anywhere_in_compaction_loses_nothing(open_log, disk, 
         with add_segments(open_log(cleanup="compact"), *SEGMENTS) as log:
             cleaner = Cleaner(log)
             disk.fill_at(number)
-            cleaner.clean(9, NOW, never)
+            with contextlib.suppress(StorageError):
+                cleaner.clean(9, NOW, never)
             if not disk.full:
                 break
             assert not list(directory.glob("*.tmp"))
@@ -260,20 +262,28 @@ def test_a_disk_that_fills_anywhere_in_compaction_loses_nothing(open_log, disk, 
     assert number > 10
 
 
-def test_damage_stops_compaction_with_one_warning_and_is_left_as_it_is(open_log, directory, caplog):
+def test_compaction_that_failed_leaves_the_disk_alone_for_a_while(open_log, disk):
+    cleaner = Cleaner(add_segments(open_log(cleanup="compact"), *SEGMENTS))
+    disk.full, operations = True, []
+    for now in (NOW, NOW + RETRY_MS - 1):
+        with pytest.raises(StorageError, match="cannot compact .* space"):
+            cleaner.clean(9, now, never)
+        operations.append(disk.operations)
+    assert operations[0] == operations[1]
+
+
+def test_damage_stops_compaction_and_is_left_as_it_is(open_log, directory):
     log = add_segments(open_log(cleanup="compact"), *SEGMENTS)
     path = segment_files(directory)[1]
     path.write_bytes(flipped(path.read_bytes(), 100))
-    before, cleaner = snapshot(directory), Cleaner(log)
-    for number in range(3):
-        cleaner.clean(9, NOW + number * RETRY_MS, never)
-    assert snapshot(directory) == before
-    [warning] = caplog.messages
-    assert f"{path} is damaged" in warning
+    before = snapshot(directory)
+    with pytest.raises(CorruptLogError) as refusal:
+        clean(log)
+    assert (refusal.value.path, snapshot(directory)) == (path, before)
 
 
 @pytest.mark.parametrize("event", ["stop", "truncate", "restart_at", "close"])
-def test_compaction_gives_way_at_any_step(open_log, tmp_path, event, caplog):
+def test_compaction_gives_way_at_any_step(open_log, tmp_path, event):
     for step in itertools.count(1):
         path = tmp_path / str(step)
         log = add_segments(open_log(path, cleanup="compact"), *SEGMENTS)
@@ -297,7 +307,6 @@ def test_compaction_gives_way_at_any_step(open_log, tmp_path, event, caplog):
         assert not list(path.glob("*.tmp"))
         assert everything(open_log(path)) == expected[0]
     assert step > 10
-    assert not caplog.messages
 
 
 def test_reads_and_appends_go_on_while_the_scratch_file_is_synced_and_close_waits(open_log, disk, directory):

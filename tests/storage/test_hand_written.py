@@ -95,6 +95,18 @@ def test_a_line_deleted_from_the_last_batch_is_not_taken_for_a_torn_tail(open_lo
         open_log()
 
 
+@pytest.mark.parametrize("row", [1, 2])
+def test_a_record_can_be_deleted_by_lowering_follow_and_removing_the_state_file(open_log, path, row):
+    with open_log() as log:
+        put(log, b"a", b"b", b"c")
+        log.roll()
+    lines = path.read_bytes().splitlines(keepends=True)
+    lines[0] = re.sub(rb',"crc":"\w+"', b"", lines[0]).replace(b'"follow":2', b'"follow":1')
+    path.write_bytes(b"".join(lines[:row] + lines[row + 1 :]))
+    path.with_suffix(".state").unlink()
+    assert offsets(open_log()) == [0, 3 - row]
+
+
 def test_a_hand_written_batch_with_gaps_may_span_two_reads(open_log, path):
     filler = "x" * (segment._CHUNK // 2)
     path.write_text('{"offset":0,"follow":3}\n' + "".join(f'{{"offset":{n},"value":"{filler}"}}\n' for n in (2, 4, 6)))
