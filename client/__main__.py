@@ -36,7 +36,8 @@ def build_parser() -> argparse.ArgumentParser:
 def main(arguments: list[str] | None = None) -> int:
     defaults = argparse.Namespace(bootstrap="127.0.0.1:9092", protocol="text", token_file=None, timeout=30.0)
     options = build_parser().parse_args(arguments, defaults)
-    logging.getLogger("minikafka.client").setLevel(logging.ERROR)  # the tools report failures in their own words
+    library_log = logging.getLogger("minikafka.client")
+    library_log.disabled = True  # the tools report failures in their own words
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -52,6 +53,8 @@ def main(arguments: list[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        library_log.disabled = False
     return 0
 
 

@@ -205,7 +205,9 @@ class BinaryClientCodec:
 
     def next_reply(self) -> Reply | MiniKafkaError | None:
         buffer = self._frames.buffer
-        if buffer[:1] == b"E":  # a broker at its connection limit refuses in text, before it knows who is calling
+        if not buffer:
+            return None
+        if buffer[0] == ord("E"):  # a broker at its connection limit refuses in text, before it knows who is calling
             line, newline, _ = bytes(buffer[:4096]).partition(b"\n")
             if not newline and len(line) < 4096:
                 return None
@@ -213,7 +215,7 @@ class BinaryClientCodec:
             refusal = parse_status_line(line)
             assert isinstance(refusal, MiniKafkaError)
             return refusal
-        if buffer[:1] not in MAGIC[:1]:
+        if buffer[0] != MAGIC[0]:
             raise not_a_broker(buffer)
         frame = self._frames.next_frame(_MAX_U32)
         if isinstance(frame, Refusal):

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import threading
 import time
 from typing import Any
 
@@ -28,6 +29,7 @@ class Connection:
         check_protocol(protocol)
         self.timeout = timeout  # for connecting, for sending, and for a receive that names none
         self.closed = False
+        self._sending, self._receiving = threading.RLock(), threading.RLock()
         self._codec = BinaryClientCodec() if protocol == "binary" else TextClientCodec()
         self._socket = socket.create_connection((host, port), timeout)
         self._scratch = memoryview(bytearray(_RECEIVE_BYTES))
@@ -50,8 +52,9 @@ class Connection:
         command.complete(given)
         data = self._codec.encode(command, given)
         try:
-            self._set_timeout(self.timeout)
-            self._socket.sendall(data)
+            with self._sending:
+                self._set_timeout(self.timeout)
+                self._socket.sendall(data)
         except BaseException:
             self.close()  # half a request may have gone, and the next would be read as its other half
             raise
@@ -61,9 +64,10 @@ class Connection:
         remaining = self.timeout if timeout is None else timeout
         deadline = time.monotonic() + remaining
         while (reply := self._codec.next_reply()) is None:
-            self._set_timeout(max(remaining, 0.0))
             try:
-                size = self._socket.recv_into(self._scratch)
+                with self._receiving:
+                    self._set_timeout(max(remaining, 0.0))
+                    size = self._socket.recv_into(self._scratch)
             except BlockingIOError:  # what a timeout of 0 is called
                 raise TimeoutError("timed out") from None
             if not size:
@@ -98,7 +102,11 @@ class Connection:
         self.closed = True
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)  # close() alone does not wake a thread that is receiving
+        # Let it wake first. Its descriptor's number could go to a new socket, and it would then wait on that one.
+        held = [lock for lock in (self._sending, self._receiving) if lock.acquire(timeout=1.0)]
         self._socket.close()
+        for lock in held:
+            lock.release()
 
     def _set_timeout(self, seconds: float) -> None:
         if self._socket.gettimeout() != seconds:  # setting it is a system call

@@ -105,7 +105,7 @@ class LeaderFetcher:
             connection = pool.borrow(address, LONG_PATIENCE)
             with self._changed:
                 self._connection = connection
-                if not set(self._mine()) <= self._known:
+                if not self._asking or not set(self._mine()) <= self._known:
                     return None
         try:
             self._connection.send(

@@ -95,9 +95,7 @@ class TextClientCodec:
         if self._fields is None:
             end = self._buffer.find(b"\n")
             if end < 0:
-                if not self._buffer.startswith((b"O", b"E")) and self._buffer:
-                    raise not_a_broker(self._buffer)
-                if len(self._buffer) > MAX_STATUS_LINE_BYTES:
+                if bytes(self._buffer[:1]) not in (b"", b"O", b"E") or len(self._buffer) > MAX_STATUS_LINE_BYTES:
                     raise not_a_broker(self._buffer)
                 return None
             status = parse_status_line(self._take(end + 1))

@@ -119,3 +119,23 @@ def test_misuse_is_explained(address, new_topic):
             consumer.assign([(new_topic(), 1)])
     with pytest.raises(MiniKafkaError, match="CLOSED"):
         consumer.poll()
+
+
+def test_a_cleaned_log_is_read_from_where_it_starts_and_across_its_gaps(address, admin, new_topic, producer):
+    trimmed = new_topic(segment_bytes=1, retention_bytes=500)
+    compacted = new_topic(segment_bytes=1, cleanup="compact")
+    for topic in (trimmed, compacted):
+        for key in "abbbbc":
+            producer.send(topic, "v", key).result()
+        for _ in range(5):  # a producer's last five batches are kept
+            producer.send(topic, "v", "z").result()
+
+    def offsets_in(topic, protocol):
+        with MiniKafkaConsumer(address, protocol=protocol, auto_offset_reset="error") as consumer:
+            consumer.subscribe([topic])
+            return [record.offset for record in read_to_end(consumer)]
+
+    eventually(lambda: offsets_in(compacted, "text")[:3] == [0, 4, 5])
+    assert offsets_in(compacted, "binary")[:3] == [0, 4, 5]
+    start = eventually(lambda: admin.offsets(trimmed, 0)["log_start"])
+    assert start <= offsets_in(trimmed, "text")[0] < 11

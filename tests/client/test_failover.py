@@ -81,6 +81,7 @@ def test_clients_leave_a_cut_off_leader_that_still_claims_to_lead(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs SIGSTOP")
 def test_clients_leave_a_frozen_leader(tmp_path):
     with process_cluster(tmp_path) as cluster, traffic(cluster.bootstrap, "binary") as advance:
         frozen = cluster.processes[1].process
