@@ -1,0 +1,62 @@
+"""Run the tests, in a virtual environment that this script makes for itself.
+
+python3 scripts/run_tests.py                 the plain suite; a test whose tool is missing is skipped
+python3 scripts/run_tests.py --all           also ruff, mypy and the slow tests; nothing may skip
+python3 scripts/run_tests.py tests/storage   anything else is passed on to pytest
+"""
+
+import configparser
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / f".venv-{sys.version_info.major}.{sys.version_info.minor}"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def requirements(extras: list[str]) -> list[str]:
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg", encoding="utf-8")
+    return [line for extra in extras for line in setup["options.extras_require"][extra].split()]
+
+
+def prepare(wanted: list[str]) -> None:
+    record = VENV / "installed.txt"  # written last, so that an interrupted install is done again
+    usable = record.exists() and PYTHON.exists()
+    installed = record.read_text(encoding="utf-8").split() if usable else []
+    if set(wanted) <= set(installed):
+        return
+    print(f"Installing {', '.join(wanted)} into {VENV.name}", flush=True)
+    if not usable and subprocess.call([sys.executable, "-m", "venv", "--clear", str(VENV)]):
+        sys.exit("error: cannot make a virtual environment; on Debian or Ubuntu, install python3-venv")
+    if run("pip", "install", "--quiet", "--disable-pip-version-check", *wanted):
+        sys.exit("error: pip could not install the test tools; the first run needs the network")
+    record.write_text("\n".join(sorted({*installed, *wanted})), encoding="utf-8")
+
+
+def run(module: str, *arguments: str) -> int:
+    return subprocess.call([str(PYTHON), "-m", module, *arguments], cwd=ROOT)
+
+
+def main(arguments: list[str]) -> int:
+    if arguments in (["-h"], ["--help"]):
+        print(__doc__)
+        return 0
+    everything = "--all" in arguments
+    prepare(requirements(["test", "dev"] if everything else ["test"]))
+    checks = [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]] if everything else []
+    failed = [" ".join(check) for check in checks if run(*check)]
+    if run("pytest", "-q", *arguments):
+        failed.append("pytest")
+    if failed:
+        print(f"FAILED: {', '.join(failed)}")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,160 @@
+"""What a broker makes of the data directory that it finds, and of a disk that misbehaves."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from broker import KafkaServer, StartError
+from tests.support.brokers import Brokers
+from tests.support.disks import FaultyDisk
+
+
+def segment(brokers, topic="orders", partition=0):
+    return brokers.data_dir() / topic / f"partition-{partition}" / "0000000000.log"
+
+
+def test_a_log_written_in_an_editor_is_adopted_above_its_highest_epoch(tmp_path):
+    brokers = Brokers(tmp_path)
+    path = segment(brokers, "prepared", 1)
+    path.parent.mkdir(parents=True)
+    path.write_bytes(
+        b'\xef\xbb\xbf{"offset": 0, "value": "caf\xc3\xa9"}\r\n\r\n{"offset": 1, "epoch": 7, "value": "b"}'
+    )
+    (brokers.data_dir() / "lost+found").mkdir()
+    (brokers.data_dir() / ".DS_Store").write_bytes(b"\0")
+    with brokers:
+        assert brokers.ok("LIST_TOPICS")["topics"] == ["prepared"]
+        assert brokers.ok("PRODUCE prepared 1 c")["offset"] == 2
+        brokers.restart()
+        records = brokers.ok("FETCH prepared 1 0").records
+        assert [record["value"] for record in records] == ["café", "b", "c"] and records[2]["epoch"] > 7
+        assert brokers.ok("FETCH prepared 0 0")["lines"] == 0
+
+
+def test_losing_the_metadata_loses_no_record(single, talk):
+    talk.ok("CREATE_TOPIC packed format=binary")
+    talk.ok("PRODUCE packed 0 kept")
+    single.stop()
+    shutil.rmtree(single.data_dir() / "__broker" / "raft")
+    single.start()
+    assert single.ok("FETCH packed 0 0").values == ["kept"]
+    assert len(single.ok("DESCRIBE_TOPIC orders")["partitions"]) == 2
+
+
+def test_an_interrupted_deletion_is_finished_but_a_copy_is_not_deleted(single, talk, tmp_path):
+    talk.ok("PRODUCE orders 0 precious")
+    shutil.copytree(single.data_dir() / "orders", tmp_path / "copy")
+    talk.ok("DELETE_TOPIC orders")
+    single.stop()
+    for name in ("orders", "backup"):
+        shutil.copytree(tmp_path / "copy", single.data_dir() / name)
+    single.start()
+    assert not (single.data_dir() / "orders").exists()
+    assert single.ok("LIST_TOPICS")["topics"] == ["backup"]
+    assert single.ok("FETCH backup 0 0").values == ["precious"]
+
+
+def test_a_torn_tail_is_cut_kept_and_logged(single, talk, caplog):
+    talk.ok("PRODUCE orders 0 whole")
+    single.stop()
+    with segment(single).open("ab") as file:
+        file.write(b'{"offset":1,"timest')
+    single.start()
+    assert single.ok("PRODUCE orders 0 next")["offset"] == 1
+    assert [path.read_bytes() for path in segment(single).parent.glob("*.torn")] == [b'{"offset":1,"timest']
+    assert "cut a torn tail of 19 bytes" in caplog.text
+
+
+def test_damage_stops_one_partition_and_says_how_to_keep_an_edit(single, talk):
+    for line in ("PRODUCE orders 0 one", "PRODUCE orders 0 two", "PRODUCE orders 1 fine"):
+        talk.ok(line)
+    single.stop()
+    first, second = segment(single).read_bytes().splitlines(keepends=True)
+    segment(single).write_bytes(first.replace(b"one", b"ONE") + second)
+    single.start()
+    for line in ("FETCH orders 0 0", "PRODUCE orders 0 three", "OFFSETS orders 0 local=true"):
+        refusal = single.ask(line)
+        assert refusal.code == "CORRUPT_LOG"
+        assert "0000000000.log is damaged at byte 0" in refusal["message"] and 'remove its "crc"' in refusal["message"]
+    assert single.ok("FETCH orders 1 0").values == ["fine"]
+    assert single.ok("STATS")["damaged"] == ["orders/0"]
+    single.stop()
+    edited = {name: value for name, value in json.loads(first.replace(b"one", b"ONE")).items() if name != "crc"}
+    segment(single).write_bytes(json.dumps(edited).encode() + b"\n" + second)
+    single.start()
+    assert single.ok("FETCH orders 0 0").values == ["ONE", "two"]
+
+
+def test_a_damaged_topic_can_still_be_deleted(single, talk):
+    single.stop()
+    segment(single).write_bytes(b"not a record\n")
+    single.start()
+    single.ok("DELETE_TOPIC orders")
+    assert not (single.data_dir() / "orders").exists()
+
+
+def test_a_directory_is_refused_if_locked_newer_or_another_nodes(single):
+    with pytest.raises(StartError, match="another broker is using"):
+        KafkaServer(single.config(1, port=0))
+    single.stop()
+    with pytest.raises(StartError, match="belongs to node 1, not node 2"):
+        KafkaServer(single.config(1, node_id=2))
+    identity = single.data_dir() / "__broker" / "identity.json"
+    identity.write_text(json.dumps({**json.loads(identity.read_text()), "format_version": 99}))
+    with pytest.raises(StartError, match="format version 99"):
+        KafkaServer(single.config(1))
+
+
+@pytest.fixture
+def faulty(tmp_path):
+    disk = FaultyDisk()
+    with Brokers(tmp_path, disks={1: disk}) as brokers:
+        brokers.ok("CREATE_TOPIC orders 2")
+        brokers.ok("PRODUCE orders 0 before")
+        yield brokers, disk
+
+
+def test_a_full_disk_refuses_writes_serves_reads_and_recovers(faulty):
+    brokers, disk = faulty
+    disk.full = True
+    for line in ("PRODUCE orders 0 refused", "CREATE_TOPIC more", "COMMIT_OFFSET g orders 0 1"):
+        assert brokers.ask(line).code == "STORAGE_ERROR", line
+    assert brokers.ok("FETCH orders 0 0").values == ["before"]
+    disk.full = False
+    assert brokers.ok("PRODUCE orders 0 after")["offset"] == 1
+    brokers.ok("CREATE_TOPIC more")
+    brokers.restart()
+    assert brokers.ok("FETCH orders 0 0").values == ["before", "after"]
+
+
+def test_a_broker_cannot_start_on_a_full_disk_and_says_so(faulty):
+    brokers, disk = faulty
+    brokers.stop()
+    disk.full = True
+    with pytest.raises(StartError, match="No space left"):
+        brokers.start()
+
+
+def test_a_failed_fsync_is_never_acknowledged_and_ends_writes_to_that_log(faulty):
+    brokers, disk = faulty
+    disk.fail_sync = lambda path: "partition-0" in str(path)
+    assert brokers.ask("PRODUCE orders 0 doubtful").code == "OUTCOME_UNKNOWN"
+    disk.fail_sync = lambda path: False
+    assert brokers.ask("PRODUCE orders 0 refused").code == "STORAGE_ERROR"
+    assert brokers.ok("FETCH orders 0 0").values == ["before"]
+    brokers.ok("PRODUCE orders 1 elsewhere")
+
+
+def test_one_partitions_slow_disk_stalls_no_other_and_no_read(faulty):
+    brokers, disk = faulty
+    with ThreadPoolExecutor() as pool:
+        with disk.stalled(segment(brokers).parent) as stall:
+            slow = pool.submit(brokers.ask, "PRODUCE orders 0 slow")
+            assert stall.reached.wait(30)
+            brokers.ok("PRODUCE orders 1 quick")
+            brokers.ok("CREATE_TOPIC more")
+            assert brokers.ok("FETCH orders 0 0").values == ["before"]  # and not the record that is still unsynced
+            assert not slow.done()
+        assert slow.result()["offset"] == 1
