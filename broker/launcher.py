@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import json
 import os
 import queue
 import re
@@ -30,6 +31,12 @@ quit             stop the cluster
 NODE is a number, `controller`, or `leader <topic> <partition>`."""
 
 _MOST_ROWS = 30
+# The launcher says these things itself, once for all the nodes.
+_NEVER_SHOWN = re.compile(r"In another terminal|Dashboard: |broker \d+ has started")
+_NOT_SHOWN_AT_START = re.compile(
+    r"node \d+ (hears|stands|votes|follows|is elected|steps down)|Mini-Kafka broker|recovery: opened|error: "
+    r"|broker \d+ is (down|heard)|\S+: (broker \d+ leads|no replica can lead|the in-sync)"
+)
 
 
 def main(arguments: list[str]) -> int:
@@ -43,17 +50,20 @@ def main(arguments: list[str]) -> int:
     try:
         if options.fresh:
             _wipe(cluster.data_dir)
+        _check_size(cluster)
+        console.say(f"Starting {options.nodes} broker(s)...")
         for node in cluster.ports:
             cluster.start(node)
         while not stop.made and not cluster.wait_until_ready(timeout=0.2):
             pass
         if not stop.made:
             console.say(f"A cluster of {options.nodes}{READY}{cluster.bootstrap}, with its data in {options.data_dir}")
+            console.say(f"\n{_status(cluster)}\n")
             console.say(f"In another terminal, run `nc {HOST} {ports[0]}` and type HELP. Here, type help.")
+            console.starting = False
             _prompt(cluster, console, stop)
     except (RuntimeError, StorageError, OSError) as error:
-        advice = str(error).replace("--port", "--base-port")
-        print(f"error: {advice}{'; or start over with --fresh' if 'voters' in advice else ''}", file=sys.stderr)
+        print(f"error: {str(error).replace('--port', '--base-port')}", file=sys.stderr)
         return 1
     finally:
         console.relaying = False
@@ -66,6 +76,7 @@ class Console:
     """The one terminal that the nodes and the prompt share."""
 
     def __init__(self) -> None:
+        self.starting = True
         self.relaying = True
         self.prompting = False
         self._lock = threading.Lock()
@@ -81,10 +92,12 @@ class Console:
     def relay(self, node: int, line: str) -> None:
         """Show a node's log line, unless another has just said the same: each announces every change of metadata."""
         message, now = re.sub(r"^[0-9:.]+ ", "", line), time.monotonic()
+        if _NEVER_SHOWN.match(message) or (self.starting and _NOT_SHOWN_AT_START.match(message)):
+            return
         with self._lock:
             self._recent = {text: said for text, said in self._recent.items() if now - said[1] < 1.0}
             first_to_say = self._recent.setdefault(message, (node, now))[0]
-        if self.relaying and first_to_say == node and not line.startswith(("In another terminal", "error:")):
+        if self.relaying and first_to_say == node:
             self.say(f"[{node}] {line}")
 
 
@@ -127,6 +140,7 @@ def _prompt(cluster: LocalCluster, console: Console, stop: StopRequest) -> None:
     threading.Thread(target=_read_lines, args=(lines,), daemon=True).start()
     console.prompting = at_terminal = os.isatty(0)
     console.say("")
+    line: str | None = None
     while not stop.made:
         try:
             line = lines.get(timeout=0.1)  # in slices, to notice a signal
@@ -137,13 +151,24 @@ def _prompt(cluster: LocalCluster, console: Console, stop: StopRequest) -> None:
             break
         console.say(run_command(cluster, words) if words else "")
     console.prompting = False
+    if at_terminal and (stop.made or line is None):
+        console.say(" ")  # Ctrl-C and Ctrl-D leave the cursor after the prompt
 
 
 def _read_lines(lines: "queue.SimpleQueue[str | None]") -> None:
     with contextlib.suppress(OSError), open(0, "rb", buffering=0, closefd=False) as unbuffered:
+        _wait_for_foreground()
         for line in unbuffered:  # a buffer's lock would be held by this thread when the interpreter exits
             lines.put(line.decode("utf-8-sig", "replace"))
     lines.put(None)
+
+
+def _wait_for_foreground() -> None:
+    """Started with `&`, we would be suspended for reading the terminal. The nodes would then block on their output."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):  # no terminal, or not ours
+            while os.tcgetpgrp(0) != os.getpgrp():
+                time.sleep(0.2)
 
 
 def _node(cluster: LocalCluster, name: list[str]) -> int:
@@ -165,7 +190,7 @@ def _node(cluster: LocalCluster, name: list[str]) -> int:
 
 def _status(cluster: LocalCluster) -> str:
     statuses, running = cluster.ask_all(KafkaCommand.RAFT_STATUS), cluster.running()
-    rows = [f"{'node':<6}{'address':<17}{'raft':<11}{'term':<6}{'commit':<8}faults"]
+    rows = [f"{'node':<6}{'address':<17}{'raft':<11}{'term':<6}{'commit':<8}{'dashboard':<25}faults"]
     for node, port in cluster.ports.items():
         row, status = f"{node:<6}{f'{HOST}:{port}':<17}", statuses.get(node)
         if status is None:
@@ -173,9 +198,8 @@ def _status(cluster: LocalCluster) -> str:
             continue
         faults = [f"cut from {','.join(map(str, status['cut']))}"] if status["cut"] else []
         faults += [f"delay {status['delay_ms']} ms"] if status["delay_ms"] else []
-        rows.append(
-            f"{row}{status['state']:<11}{status['term']:<6}{status['commit_index']:<8}{', '.join(faults)}".rstrip()
-        )
+        row += f"{status['state']:<11}{status['term']:<6}{status['commit_index']:<8}"
+        rows.append(f"{row}{cluster.processes[node].dashboard_url or '-':<25}{', '.join(faults)}".rstrip())
     with contextlib.suppress(MiniKafkaError, OSError, ValueError):
         freshest = max(statuses, key=lambda node: statuses[node]["commit_index"])
         for topic in cluster.ask(freshest, KafkaCommand.LIST_TOPICS)["topics"][:_MOST_ROWS]:
@@ -183,6 +207,17 @@ def _status(cluster: LocalCluster) -> str:
                 leader = "no leader" if state["leader"] is None else f"leader {state['leader']}"
                 rows.append(f"{topic}/{state['partition']}: {leader}, epoch {state['epoch']}, in sync {state['isr']}")
     return "\n".join(rows[:_MOST_ROWS] + ["and more; DESCRIBE_TOPIC shows them all"] * (len(rows) > _MOST_ROWS))
+
+
+def _check_size(cluster: LocalCluster) -> None:
+    """The old nodes would refuse by themselves, but only after the extra ones had made directories of their own."""
+    for state in sorted(cluster.data_dir.glob(f"node-*/{OWN_DIRECTORY}/raft/state.json")):
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # its node will say what is wrong
+            if (size := len(json.loads(state.read_bytes())["voters"])) != len(cluster.ports):
+                raise RuntimeError(
+                    f"{cluster.data_dir} holds a cluster of {size}, and a cluster cannot change its size; "
+                    f"pass --nodes {size}, choose another --data-dir, or delete its data with --fresh"
+                )
 
 
 def _wipe(data_dir: Path) -> None:

@@ -27,6 +27,7 @@ class BrokerProcess:
         self.settled = threading.Event()  # it is ready, or has exited
         self.ready = False
         self.last_line = ""
+        self.dashboard_url = ""
         own_group: dict[str, Any] = {"start_new_session": True}  # or the terminal's Ctrl-C would reach it too
         if sys.platform == "win32":
             own_group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
@@ -63,6 +64,8 @@ class BrokerProcess:
             for line in lines:
                 self.last_line = line.rstrip()
                 on_line(self.last_line)
+                if line.startswith("Dashboard: "):
+                    self.dashboard_url = line.split()[1]
                 if READY in line:
                     self.ready = True
                     self.settled.set()
@@ -96,8 +99,7 @@ class LocalCluster:
         return [node for node in self.ports if node in self.processes and self.processes[node].running]
 
     def start(self, node: int) -> None:
-        if node in self.processes:
-            self.kill(node)
+        self.kill(node)
         first = self._first_admin_port
         arguments = [
             *("--node-id", str(node), "--data-dir", str(self.directory(node)), "--enable-faults"),
@@ -121,7 +123,8 @@ class LocalCluster:
 
     def kill(self, node: int) -> None:
         """Abruptly, as kill -9 does."""
-        self.processes.pop(node).finish(patience=0)
+        if node in self.processes:
+            self.processes.pop(node).finish(patience=0)
 
     def stop(self) -> None:
         for process in self.processes.values():

@@ -1,12 +1,16 @@
 """Faults that a class can cause. They act on this node's traffic with its peers, both ways, and never on clients."""
 
 import logging
+import math
+import threading
+import time
 
 from client.errors import bad_request, quoted
 
 log = logging.getLogger("broker")
 
 MAX_DELAY_MS = 60_000
+_HEAL_CHECK = 0.05  # how soon whatever is being delayed notices a shorter delay
 
 
 class Faults:
@@ -35,6 +39,19 @@ class Faults:
 
     def describe(self) -> dict[str, object]:
         return {"cut": sorted(self.cut), "delay_ms": round(self.delay * 1000)}
+
+    def next_wait(self, since: float) -> float:
+        """How long to wait before asking again about something held `since` then; 0 once it may pass. The delay in
+        force now is what counts, or a healed node would stay silent for the rest of a long one."""
+        return min(_HEAL_CHECK, max(0.0, since + self.delay - time.monotonic()))
+
+    def wait_out_delay(self, stopping: threading.Event, deadline: float = math.inf) -> bool:
+        """False if the deadline came first, or the broker began to stop."""
+        since = time.monotonic()
+        while wait := self.next_wait(since):
+            if time.monotonic() >= deadline or stopping.wait(wait):
+                return False
+        return True
 
     def _node_ids(self, argument: str | None) -> set[int]:
         if not self._peers:

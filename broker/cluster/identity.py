@@ -27,6 +27,7 @@ class Identity:
         self._config, self._data, self._on_replaced = config, data, on_replaced
         self._lock = threading.Lock()
         self._known = {int(node): DirectoryInfo(*info) for node, info in (data.read_note(_NOTE) or {}).items()}
+        self._heard: set[int] = set()  # in this run; Raft has nothing to forget about the others
         self._said: set[str] = set()
 
     def greeting(self, to: int) -> Fields:
@@ -69,6 +70,7 @@ class Identity:
         """Whether Raft may hear from this directory. A later admission than we know of counts: we may be the one
         behind."""
         self.learn(node, claim)
+        self._heard.add(node)
         known = self._known.get(node)
         if known is not None and known.directory_id != claim.directory_id:
             self.say_once(
@@ -84,7 +86,7 @@ class Identity:
                 if self._is_news(node, directory):
                     old, known = self._known.get(node), {**self._known, node: directory}
                     self._data.write_note(_NOTE, {str(node): info for node, info in sorted(known.items())})
-                    if old is not None and old.directory_id != directory.directory_id and node != self._config.node_id:
+                    if old is not None and old.directory_id != directory.directory_id and node in self._heard:
                         self._on_replaced(node)
                     self._known = known
 

@@ -38,7 +38,9 @@ class ControllerLink:
             except OSError:
                 raise _unconfirmed("the controller did not answer") from None
             except MiniKafkaError as error:
-                if error.code != "NO_CONTROLLER" or not self._pause(deadline):
+                # A controller that cannot write steps down, so unless that disk is ours, the next one can do it.
+                another_can = error.code == "STORAGE_ERROR" and not self._raft.status().problem
+                if not (error.code == "NO_CONTROLLER" or another_can) or not self._pause(deadline):
                     raise
             else:
                 if not self._wait_until_applied(index, deadline):
@@ -58,7 +60,8 @@ class ControllerLink:
                 if error.code not in ("NO_CONTROLLER", "OUTCOME_UNKNOWN"):
                     raise
             if not self._pause(deadline):
-                raise no_controller()
+                problem = self._raft.status().problem
+                raise no_controller() if problem is None else _own_trouble(problem)
 
     def ask_once(self, operation: str, body: Fields, deadline: float) -> int:
         """Raises OSError if the request was sent, or may have been, and no answer came."""
@@ -89,6 +92,10 @@ class ControllerLink:
 
         self._store.wait_for(news, min(deadline, after(0.01 if before.ready else self._config.timing.heartbeat)))
         return time.monotonic() < deadline and not self._stopping.is_set()
+
+
+def _own_trouble(problem: str) -> MiniKafkaError:
+    return MiniKafkaError("NO_CONTROLLER", f"this broker cannot keep up with the metadata ({problem}); try another")
 
 
 def _unconfirmed(reason: str) -> MiniKafkaError:

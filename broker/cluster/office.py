@@ -48,7 +48,7 @@ class ControllerOffice:
                 return self._raft.read_index(remaining(deadline))
             if operation == "change":
                 return self._change(body["type"], body["data"], deadline)
-            return self._beat(body) if operation == "beat" else self._heartbeat(body, deadline)
+            return self._beat(body) if operation == "beat" else self._heartbeat(body)
         except NotLeaderError:
             raise no_controller() from None
         except OutcomeUnknownError as error:
@@ -109,16 +109,13 @@ class ControllerOffice:
             self._in_office().broker_heard(metadata, body["node_id"], body["incarnation"], body["connections"], now)
             return metadata.applied_index
 
-    def _heartbeat(self, body: Fields, deadline: float) -> int:
-        """Most heartbeats only restart a timer. One that lets go of partitions takes a record."""
-        data = {name: body[name] for name in ("group", "member", "generation")}
+    def _heartbeat(self, body: Fields) -> int:
+        """It only restarts a timer. Letting go of partitions is a change like any other."""
         with self._store.changed:
             metadata, rules = self._store.metadata, self._in_office()
-            coordinator.check_member(metadata, data)
-            rules.member_heard(metadata, data["group"], data["member"], time.monotonic())
-            if not body["let_go"] or not metadata.groups[data["group"]].releasable(data["member"], data["generation"]):
-                return metadata.applied_index
-        return self._propose("let_go", data, deadline)
+            coordinator.check_member(metadata, body)
+            rules.member_heard(metadata, body["group"], body["member"], time.monotonic())
+            return metadata.applied_index
 
 
 def no_controller() -> MiniKafkaError:

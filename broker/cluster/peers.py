@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from broker.cluster.faults import Faults
 from broker.cluster.identity import Identity
-from broker.config import BrokerConfig
+from broker.config import REQUEST_SECONDS, BrokerConfig
 from broker.metadata.model import Fields
 from broker.threads import after, remaining
 from client.commands import KafkaCommand
@@ -27,14 +27,15 @@ class Peers:
     def connect(self, node: int, timeout: float) -> Connection:
         """A new connection, already introduced. Raises OSError."""
         self._check_not_cut(node)
+        deadline = after(timeout)
         connection = Connection(*self._config.peers[node], protocol="binary", timeout=max(timeout, 0.01))
         try:
-            connection.call(KafkaCommand.PEER_HELLO, body=self._identity.greeting(node))
+            connection.call(KafkaCommand.PEER_HELLO, remaining(deadline), body=self._identity.greeting(node))
         except MiniKafkaError as refusal:
             connection.close()
             self._identity.say_once(refusal.message)
             raise ConnectionRefusedError(refusal.message) from None
-        connection.timeout = self._config.timing.replica_lag  # from here on, this bounds only a send
+        connection.timeout = REQUEST_SECONDS  # from here on, this bounds only a send
         return connection
 
     def reach(self, node: int, deadline: float) -> None:
@@ -62,6 +63,7 @@ class Peers:
             connection = self._idle[node].pop() if self._idle[node] else None
         try:
             connection = connection or self.connect(node, min(remaining(deadline), self._config.timing.election_min))
+            connection.timeout = max(remaining(deadline), 0.01)  # a frozen peer takes only so much of a large request
             connection.send(command, **args)
             reply = self._receive(connection, deadline, lambda: give_up() or node in self._faults.cut)
             self._pass_faults(node, deadline)
@@ -94,8 +96,7 @@ class Peers:
                     raise
 
     def _pass_faults(self, node: int, deadline: float) -> None:
-        delay, allowed = self._faults.delay, remaining(deadline)
-        if delay and (self._stopping.wait(min(delay, allowed)) or delay > allowed):
+        if not self._faults.wait_out_delay(self._stopping, deadline):
             raise TimeoutError(f"node {node} is too slow to reach")
         self._check_not_cut(node)
 

@@ -53,7 +53,8 @@ class Registration:
     def beat(self) -> None:
         broker = self._broker
         metadata, node = broker.store.metadata, broker.config.node_id
-        if self._leaving:
+        # A node that cannot store Raft's records would never learn that it had been given a partition to lead.
+        if self._leaving or (broker.config.clustered and broker.raft.status().problem):
             return
         with contextlib.suppress(MiniKafkaError, OSError):  # the controller draws its own conclusions from silence
             if metadata.directories[node].directory_id != broker.data.directory_id:
@@ -68,8 +69,10 @@ class Registration:
     def leave(self) -> None:
         """Hand over this broker's partitions now, rather than leave them leaderless until it is missed."""
         self._leaving = True
+        controller, deadline = self._broker.controller, after(0.5)
         with contextlib.suppress(MiniKafkaError):
-            self._broker.controller.change("broker_down", {**self._subject, "reason": "it was stopped"}, after(0.5))
+            controller.change("broker_down", {**self._subject, "reason": "it was stopped"}, deadline)
+            controller.catch_up(deadline)  # if we are the controller, this round tells the others that it is committed
 
     def _introduce(self) -> None:
         broker = self._broker

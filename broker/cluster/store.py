@@ -22,7 +22,7 @@ class MetadataStore:
         self.metadata = ClusterMetadata()
         self.changed = threading.Condition()
         self.announce = False  # not while the log is being applied again after a restart: that is old news
-        self._stopping = stopping
+        self.stopping = stopping
         self._on_applied = on_applied
 
     def apply(self, record: RaftRecord) -> object:
@@ -50,7 +50,7 @@ class MetadataStore:
     def wait_for(self, condition: Callable[[], object], deadline: float) -> bool:
         """Whether `condition` came true before the deadline, and before the broker began to stop."""
         with self.changed:
-            self.changed.wait_for(lambda: condition() or self._stopping.is_set(), remaining(deadline))
+            self.changed.wait_for(lambda: condition() or self.stopping.is_set(), remaining(deadline))
             return bool(condition())
 
     def wake(self) -> None:

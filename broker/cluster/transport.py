@@ -12,31 +12,32 @@ from broker.cluster.identity import Identity
 from broker.cluster.peers import Peers
 from broker.config import BrokerConfig
 from broker.metadata.model import DirectoryInfo, Fields
-from broker.threads import Background, after, remaining
+from broker.threads import Background
 from client.commands import KafkaCommand
 from client.connection import Connection
 
 
 class _Line:
-    """A queue whose messages come out in order, each no sooner than it is due. When it is full, the oldest are lost."""
+    """Messages that come out in order, each after the delay in force. When it is full, the oldest are lost."""
 
-    def __init__(self, stopping: threading.Event) -> None:
+    def __init__(self, faults: Faults, stopping: threading.Event) -> None:
         self._messages: deque[tuple[float, Fields]] = deque(maxlen=1000)
         self._changed = threading.Condition()
-        self._stopping = stopping
+        self._faults, self._stopping = faults, stopping
 
-    def put(self, message: Fields, delay: float) -> None:
+    def put(self, message: Fields) -> None:
         with self._changed:
-            self._messages.append((after(delay), message))
+            self._messages.append((time.monotonic(), message))
             self._changed.notify()
 
     def take(self) -> Fields | None:
         """None once the broker is stopping."""
         with self._changed:
             while not self._stopping.is_set():
-                if self._messages and not remaining(self._messages[0][0]):
+                wait = self._faults.next_wait(self._messages[0][0]) if self._messages else None
+                if wait == 0:
                     return self._messages.popleft()[1]
-                self._changed.wait(remaining(self._messages[0][0]) if self._messages else None)
+                self._changed.wait(wait)
             return None
 
     def clear(self) -> None:
@@ -52,8 +53,8 @@ class TcpTransport:
         self._config, self._peers, self._identity, self._faults = config, peers, identity, faults
         self._background = background
         others = [node for node in config.peers if node != config.node_id]
-        self._outgoing = {node: _Line(background.stopping) for node in others}
-        self._delayed = _Line(background.stopping)
+        self._outgoing = {node: _Line(faults, background.stopping) for node in others}
+        self._delayed = _Line(faults, background.stopping)
         self._heard = dict.fromkeys(others, 0.0)
         self._deliver: Callable[[Fields], None] = lambda message: None
 
@@ -70,7 +71,7 @@ class TcpTransport:
 
     def send(self, to: int, message: Fields) -> None:
         if to not in self._faults.cut:
-            self._outgoing[to].put({"directory": self._identity.claim(), "message": message}, self._faults.delay)
+            self._outgoing[to].put({"directory": self._identity.claim(), "message": message})
 
     def receive(self, node: int, envelope: Fields) -> None:
         if envelope["message"]["sender"] != node:
@@ -80,17 +81,21 @@ class TcpTransport:
         if not self._identity.accepts(node, DirectoryInfo(str(directory_id), int(since))):
             return
         if self._faults.delay:
-            self._delayed.put(envelope["message"], self._faults.delay)
+            self._delayed.put(envelope["message"])
         else:
             self._deliver(envelope["message"])
 
     def _send_all(self, node: int) -> None:
         patience = self._config.timing.election_min
         connection: Connection | None = None
-        opened = 0.0
+        opened = last_sent = 0.0
         while (envelope := self._outgoing[node].take()) is not None:
-            # A write into a dead connection succeeds, and is lost. Silence from the peer is the only sign of one.
-            if connection is not None and time.monotonic() - max(opened, self._heard[node]) > patience:
+            # A write into a dead connection succeeds, and is lost; if it was a vote, so is the election. The signs of
+            # one are silence from the peer, or that it hung up while we had nothing to say, as when it restarted.
+            now = time.monotonic()
+            silent = now - max(opened, self._heard[node]) > patience
+            was_idle, last_sent = now - last_sent > 2 * self._config.timing.heartbeat, now
+            if connection is not None and (silent or (was_idle and connection.is_stale())):
                 connection.close()
                 connection = None
             try:

@@ -42,8 +42,14 @@ class GroupService:
     def heartbeat(
         self, group: str, member: str, generation: int | None, deadline: float, let_go: bool = True
     ) -> Fields:
-        body = {"group": group, "member": member, "generation": generation, "let_go": let_go}
-        self._controller.ask("heartbeat", body, deadline)
+        """Two steps, so that NO_CONTROLLER always means that the member still has what it had."""
+        data = {"group": group, "member": member, "generation": generation}
+        self._controller.ask("heartbeat", data, deadline)
+        with self._store.changed:
+            coordinator.check_member(self._store.metadata, data)
+            releasable = self._store.metadata.groups[group].releasable(member, generation)
+        if let_go and releasable:
+            self._controller.change("let_go", data, deadline)
         return self.view(group, member)
 
     def heartbeat_until_change(
@@ -64,7 +70,7 @@ class GroupService:
                 self._store.wait_for(
                     lambda: self._generation(group) != known, min(next_heartbeat, after(_HANG_UP_CHECK))
                 )
-                if abandoned():
+                if abandoned() or self._store.stopping.is_set():
                     return view
 
     def leave(self, group: str, member: str, deadline: float) -> None:

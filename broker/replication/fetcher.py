@@ -5,7 +5,7 @@ import threading
 import time
 
 from broker.cluster.peers import Peers
-from broker.config import BrokerConfig
+from broker.config import REQUEST_SECONDS, BrokerConfig
 from broker.metadata.model import Fields
 from broker.replication.replica import FollowerPosition, LeaderAnswer, Replica
 from broker.replication.replica_set import ReplicaSet
@@ -47,10 +47,9 @@ class Fetcher:
             return
         partitions = [[replica.topic.topic_id, replica.number, *position] for replica, position in asked]
         body = {"layout": layout, "wait": self._timing.follower_poll, "partitions": partitions}
+        deadline = after(self._timing.follower_poll + REQUEST_SECONDS)  # a slow follower must still get somewhere
         try:
-            reply = self._peers.call(
-                self._leader, KafkaCommand.PEER_FETCH, {"body": body}, after(self._timing.replica_lag)
-            )
+            reply = self._peers.call(self._leader, KafkaCommand.PEER_FETCH, {"body": body}, deadline)
         except (OSError, MiniKafkaError):
             self._stopping.wait(self._timing.heartbeat)
             return
@@ -81,6 +80,8 @@ class Fetcher:
                     raise StorageError(f"broker {self._leader} sent batches that fail their checks")
                 answer.batches = [batch for _, batch in parsed.batches]
             replica.follow(position, answer)
+        except CorruptLogError as problem:  # met while cutting back
+            replica.note_problem(problem)
         except StorageError as error:
             if replica not in self._resting:
                 log.error("%s: cannot follow: %s", replica.name, error)
@@ -99,11 +100,13 @@ def answer_fetch(replicas: ReplicaSet, follower: int, body: Fields) -> Reply:
                 answers[place] = correction
             else:
                 readable.append((place, replica, position))
+    behind = {replica for _, replica, at in readable if replica.has_more_for(at)}
     answers |= _read(readable)
     if not any(answer.batches or answer.diverging or answer.restart_at is not None for answer in answers.values()):
         poll = threading.Event()
         with replicas.watching(poll, [replica for _, replica, _ in readable], as_follower=True):
-            if not any(replica.problem is None and replica.has_more_for(at) for _, replica, at in readable):
+            # Only a write since our read ends the wait. A log that cannot be read would have the follower spinning.
+            if not any(replica not in behind and replica.has_more_for(at) for _, replica, at in readable):
                 poll.wait(body["wait"] if layout == body["layout"] == replicas.layout_index else _SHORT_POLL)
         answers = _read(readable)
     return _reply(answers)
