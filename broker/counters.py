@@ -2,6 +2,10 @@
 
 import threading
 import time
+from bisect import bisect_left
+
+# The upper ends of the latency histogram's buckets, in seconds. One more bucket takes whatever is slower.
+LATENCY_BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
 
 
 class Counters:
@@ -11,6 +15,8 @@ class Counters:
         self._lock = threading.Lock()
         self._started = time.monotonic()
         self._counts = dict.fromkeys(self.NAMES, 0)
+        self._latencies = [0] * (len(LATENCY_BOUNDS) + 1)
+        self._latency_sum = 0.0
 
     def add(self, **amounts: int) -> None:
         with self._lock:
@@ -19,6 +25,15 @@ class Counters:
 
     def observe_latency(self, seconds: float, requests: int) -> None:
         """`requests` were answered together, `seconds` after they arrived. Long polls are not reported."""
+        bucket = bisect_left(LATENCY_BOUNDS, seconds)
+        with self._lock:
+            self._latencies[bucket] += requests
+            self._latency_sum += seconds * requests
+
+    def read_latency(self) -> tuple[list[int], float]:
+        """How many requests fell in each bucket, and the seconds that they took in all."""
+        with self._lock:
+            return list(self._latencies), self._latency_sum
 
     def read(self) -> dict[str, int]:
         """`connections` is how many are open now. The bytes are those on clients' sockets."""

@@ -2,6 +2,8 @@
 
 from broker.cluster.office import OPERATIONS
 from broker.config import REQUEST_SECONDS
+from broker.dashboard.view import QUESTIONS
+from broker.handlers.cluster import fault
 from broker.handlers.registry import handles
 from broker.lag import own_bounds
 from broker.metadata.model import Fields
@@ -15,7 +17,13 @@ from client.messages import Reply
 
 @handles(KafkaCommand.PEER_HELLO, needs_token=False, needs_metadata=False)
 def hello(session: Session, body: Fields) -> Reply:
-    session.peer = session.broker.identity.check_greeting(body)
+    node = session.broker.identity.check_greeting(body)
+    if "fault" in body:
+        # An operator's order, from another node's dashboard. The connection never becomes a peer link, so no cut
+        # applies to it: otherwise the order to heal could not reach the node that needs it.
+        session.closing = True
+        return fault(session, **KafkaCommand.FAULT.complete(KafkaCommand.FAULT.check(body["fault"])))
+    session.peer = node
     session.authenticated = True
     return Reply({})
 
@@ -38,6 +46,8 @@ def call(session: Session, body: Fields) -> Reply:
         return Reply({"index": session.broker.office.answer(operation, body, deadline)})
     if operation == "bounds":
         return Reply({"bounds": own_bounds(session.broker, body["partitions"])})
+    if operation in QUESTIONS:
+        return Reply(QUESTIONS[operation](session.broker, **body["arguments"]))
     raise bad_request(f"this broker knows no peer operation {quoted(operation)}")
 
 

@@ -1,0 +1,92 @@
+"""/metrics, in Prometheus's text format. Each node reports only itself, so a sum over nodes counts nothing twice."""
+
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+
+from broker.broker import KafkaBroker
+from broker.counters import LATENCY_BOUNDS
+from broker.dashboard.state import copy_metadata, lag_of
+from broker.reads import bounds
+from broker.replication.replica import Replica
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_COUNTERS = {
+    "requests": "Requests from clients that were answered.",
+    "errors": "Requests from clients that were refused.",
+    "records_in": "Records written by producers.",
+    "records_out": "Records read by consumers.",
+    "bytes_in": "Bytes received from clients.",
+    "bytes_out": "Bytes sent to clients.",
+}
+_BOUNDS = {
+    "log_start": "The first offset that this replica holds.",
+    "high_watermark": "The offset below which this replica knows records to be committed.",
+    "log_end": "The offset after this replica's last synced record.",
+}
+
+
+def render(broker: KafkaBroker) -> str:
+    return "".join(f"{line}\n" for part in (_traffic, _raft, _partitions, _lag) for line in part(broker))
+
+
+def _family(name: str, kind: str, meaning: str, samples: Iterable[tuple[str, float]]) -> Iterator[str]:
+    """A sample is what follows the name, and a value. Labels need no escaping: names are only A-Z a-z 0-9 . _ -"""
+    yield f"# HELP minikafka_{name} {meaning}"
+    yield f"# TYPE minikafka_{name} {kind}"
+    for labels, value in samples:
+        yield f"minikafka_{name}{labels} {value}"
+
+
+def _gauge(name: str, meaning: str, value: float) -> Iterator[str]:
+    return _family(name, "gauge", meaning, [("", value)])
+
+
+def _traffic(broker: KafkaBroker) -> Iterator[str]:
+    counts = broker.counters.read()
+    for name, meaning in _COUNTERS.items():
+        yield from _family(f"{name}_total", "counter", meaning, [("", counts[name])])
+    yield from _gauge("connections", "Open connections from clients.", counts["connections"])
+    yield from _gauge("uptime_seconds", "Time since this broker started.", counts["uptime_ms"] / 1000)
+    buckets, seconds = broker.counters.read_latency()
+    edges = [f'_bucket{{le="{edge}"}}' for edge in (*LATENCY_BOUNDS, "+Inf")]
+    samples = [*zip(edges, accumulate(buckets)), ("_sum", seconds), ("_count", sum(buckets))]
+    yield from _family("request_duration_seconds", "histogram", "Time to answer a request, long polls apart.", samples)
+
+
+def _raft(broker: KafkaBroker) -> Iterator[str]:
+    status = broker.raft.status()
+    yield from _gauge("raft_term", "This node's Raft term.", status.term)
+    yield from _gauge("raft_commit_index", "The last Raft entry known to be committed.", status.commit_index)
+    yield from _gauge("raft_last_index", "The last entry in this node's Raft log.", status.last_index)
+    yield from _gauge("controller", "1 if this node leads Raft, else 0.", int(status.leader == status.node_id))
+
+
+def _labels(replica: Replica, more: str = "") -> str:
+    return f'{{{more}topic="{replica.topic.name}",partition="{replica.number}"}}'
+
+
+def _partitions(broker: KafkaBroker) -> Iterator[str]:
+    replicas = {_labels(replica): replica for replica in broker.replicas.all()}
+    known = {labels: bounds(replica) for labels, replica in replicas.items() if replica.log is not None}
+    for name, meaning in _BOUNDS.items():
+        yield from _family(f"partition_{name}", "gauge", meaning, ((key, getattr(known[key], name)) for key in known))
+    led = {labels: role.state for labels, replica in replicas.items() if (role := replica.leadership)}
+    leading = ((labels, int(labels in led)) for labels in replicas)
+    yield from _family("partition_leader", "gauge", "1 if this node leads the partition, else 0.", leading)
+    in_sync = ((labels, len(state.isr)) for labels, state in led.items())
+    yield from _family("partition_in_sync_replicas", "gauge", "The size of the ISR, from the leader.", in_sync)
+    short = sum(len(state.isr) < len(state.replicas) for state in led.values())
+    yield from _gauge("under_replicated_partitions", "Partitions led here that have a replica out of sync.", short)
+    damaged = sum(replica.problem is not None for replica in replicas.values())
+    yield from _gauge("damaged_partitions", "Replicas here that are damaged or cannot be written.", damaged)
+
+
+def _lag(broker: KafkaBroker) -> Iterator[str]:
+    led = {(one.topic.name, one.number): one for one in broker.replicas.all() if one.knows_high_watermark()}
+    samples = [
+        (_labels(led[one], f'group="{group.name}",'), lag_of(bounds(led[one]), group.offsets.get(one)))
+        for group in copy_metadata(broker)[1]
+        for one in sorted(group.partitions & led.keys())
+    ]
+    return _family("group_lag", "gauge", "Records that a group has yet to read, from the partition's leader.", samples)

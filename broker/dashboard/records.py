@@ -1,0 +1,78 @@
+"""A look inside this node's replica of a partition, up to its log end. It is no fetch, and counts as none."""
+
+import codecs
+import contextlib
+from collections.abc import Iterator
+
+from broker.broker import KafkaBroker, storage_refusal
+from broker.metadata.model import Fields
+from broker.reads import Bounds, bounds
+from broker.threads import after
+from client.errors import MiniKafkaError
+from client.messages import Reply
+from storage import CorruptLogError, KafkaRecord, OffsetOutOfRangeError, PartitionLog, StorageError
+from storage.inspect import locate, segment_table
+from storage.record_json import bytes_field
+
+MOST_SHOWN = 1024  # bytes of a key, a value or a header
+_MOST_HEADERS = 16
+_MOST_READ = 4 << 20
+_PATIENCE = 1.0
+
+
+def read_records(broker: KafkaBroker, topic: str, partition: int, offset: int | None, limit: int) -> Fields:
+    """From `offset`, brought inside the log, or else the newest."""
+    with _replica(broker, topic, partition) as (log, known):
+        start = min(max(known.log_start, known.log_end - limit if offset is None else offset), known.log_end)
+        batches = log.read_batches(start, known.log_end, limit, _MOST_READ) if start < known.log_end else []
+    rows = [
+        {**_shown(record), "epoch": batch.epoch, "committed": record.offset < known.high_watermark}
+        for batch in batches
+        for record in Reply({}, batches=[batch]).records()
+    ]
+    next_offset = batches[-1].next_offset if batches else known.log_end
+    return {**known._asdict(), "offset": start, "next_offset": next_offset, "records": rows}
+
+
+def locate_record(broker: KafkaBroker, topic: str, partition: int, offset: int) -> Fields:
+    with _replica(broker, topic, partition) as (log, _):
+        return locate(log, offset)
+
+
+def list_segments(broker: KafkaBroker, topic: str, partition: int) -> Fields:
+    with _replica(broker, topic, partition) as (log, _):
+        return {"segments": segment_table(log)}
+
+
+@contextlib.contextmanager
+def _replica(broker: KafkaBroker, topic: str, partition: int) -> Iterator[tuple[PartitionLog, Bounds]]:
+    replica = broker.local_replica(topic, partition, after(_PATIENCE))
+    assert replica.log is not None
+    try:
+        yield replica.log, bounds(replica)
+    except OffsetOutOfRangeError as error:
+        raise MiniKafkaError("OFFSET_OUT_OF_RANGE", str(error)) from None
+    except (CorruptLogError, StorageError) as problem:
+        raise storage_refusal(problem) from None
+
+
+def _shown(record: KafkaRecord) -> Fields:
+    headers = record.headers[:_MOST_HEADERS]
+    sizes = [len(part or b"") for part in (record.key, record.value, *(part for pair in headers for part in pair))]
+    return {
+        "offset": record.offset,
+        "timestamp": record.timestamp,
+        **_beginning("key", record.key),
+        **_beginning("value", record.value),
+        "headers": [{"name": name[:MOST_SHOWN], **_beginning("value", value)} for name, value in headers],
+        "value_size": len(record.value or b""),
+        "truncated": max(sizes) > MOST_SHOWN or len(headers) < len(record.headers),
+    }
+
+
+def _beginning(name: str, data: bytes | None) -> Fields:
+    if data is not None and len(data) > MOST_SHOWN:
+        data = data[:MOST_SHOWN]
+        with contextlib.suppress(UnicodeDecodeError):  # a cut through a character must not turn text into base64
+            return {name: codecs.getincrementaldecoder("utf-8")().decode(data)}
+    return bytes_field(name, data)

@@ -1,0 +1,193 @@
+"""The whole picture: this node's metadata says what exists, and each node's answer says how far it has got."""
+
+import time
+from dataclasses import asdict
+from typing import NamedTuple
+
+from broker.broker import KafkaBroker
+from broker.dashboard.survey import Answer, Survey
+from broker.dashboard.telemetry import Telemetry
+from broker.dashboard.timeline import Timeline
+from broker.dashboard.view import partition_key
+from broker.groups.assignors import TopicPartition
+from broker.metadata.model import Fields, PartitionState, Topic
+from broker.reads import Bounds
+
+_MOST_GROUPS = 100
+_MOST_MEMBERS = 50
+_NO_BOUNDS = dict.fromkeys(Bounds._fields)
+
+Answers = dict[int, Answer]
+
+
+class Window(NamedTuple):
+    """Which partitions to describe: of those whose `topic/number` contains `filter`, `limit` after the first `skip`."""
+
+    filter: str
+    skip: int
+    limit: int
+
+
+class GroupCopy(NamedTuple):
+    name: str
+    generation: int
+    members: dict[str, int]  # how many partitions each owns
+    owners: dict[TopicPartition, str]
+    offsets: dict[TopicPartition, int]
+    partitions: set[TopicPartition]  # all that it reads, or has read
+
+
+def copy_metadata(broker: KafkaBroker) -> tuple[dict[str, Topic], list[GroupCopy]]:
+    """Topics and groups by name, copied so that Raft need not wait while they are described."""
+    with broker.store.changed:
+        metadata = broker.store.metadata
+        topics = {
+            name: Topic(name, topic.topic_id, topic.config, list(topic.partitions))
+            for name, topic in sorted(metadata.topics.items())
+        }
+        groups = []
+        for name, group in sorted(metadata.groups.items()):
+            subscribed = {topic for member in group.members.values() for topic in member.topics if topic in topics}
+            partitions = {(topic, number) for topic in subscribed for number in range(len(topics[topic].partitions))}
+            partitions.update(partition for partition in group.offsets if partition[0] in topics)
+            members = {member: len(found.owned) for member, found in sorted(group.members.items())}
+            groups.append(GroupCopy(name, group.generation, members, group.owners(), dict(group.offsets), partitions))
+    return topics, groups
+
+
+def lag_of(known: Bounds, next_offset: int | None) -> int:
+    """As DESCRIBE_GROUP has it: the committed records that are still there, and still to be read."""
+    return max(0, known.high_watermark - max(known.log_start, next_offset or 0))
+
+
+class Picture:
+    """For one caller at a time."""
+
+    def __init__(self, broker: KafkaBroker, timeline: Timeline) -> None:
+        self._broker, self._timeline = broker, timeline
+        self._survey, self._telemetry = Survey(broker), Telemetry()
+
+    def describe(self, window: Window) -> Fields:
+        broker = self._broker
+        topics, groups = copy_metadata(broker)
+        matching = _matching(topics, window.filter.lower())
+        shown = matching[window.skip : window.skip + window.limit]
+        consumed = set[TopicPartition]().union(*(group.partitions for group in groups))
+        answers = self._survey.take(
+            [partition_key(topics[name].topic_id, number) for name, number in shown],
+            {topics[name].topic_id for name, _ in consumed},
+        )
+        ends = {(name, number): _best_source(topics[name], number, answers)[1] for name, number in consumed}
+        described = [_group(group, ends) for group in groups]
+        self._telemetry.sample(answers, sum(group["lag"] for group in described))
+        return {
+            "node_id": broker.config.node_id,
+            "cluster_id": broker.store.metadata.cluster_id,
+            "time": time.time_ns() // 1_000_000,
+            "ready": broker.ready.is_set(),
+            "faults_enabled": broker.config.enable_faults,
+            "needs_token": broker.config.token is not None,
+            "nodes": [self._node(node, answers[node]) for node in broker.config.voters],
+            "topic_count": len(topics),
+            "topics": [_topic(topics[name]) for name in dict.fromkeys(name for name, _ in shown)],
+            "partition_count": sum(len(topic.partitions) for topic in topics.values()),
+            "matching_count": len(matching),
+            "partitions": [_partition(topics[name], number, answers, groups) for name, number in shown],
+            "group_count": len(groups),
+            "groups": described[:_MOST_GROUPS],
+            "telemetry": self._telemetry.history(),
+            "timeline": self._timeline.events(),
+        }
+
+    def _node(self, node: int, answer: Answer) -> Fields:
+        config, info, view = self._broker.config, self._broker.store.metadata.brokers.get(node), answer.view or {}
+        host, port = (info.host, info.port) if info else config.peers.get(node, (config.host, config.port))
+        return {
+            "node_id": node,
+            "host": host,
+            "port": port,
+            "admin_port": info.admin_port if info else None,
+            "alive": info is not None and info.alive,
+            "reachable": answer.trouble is None,
+            "trouble": answer.trouble,
+            "age_ms": round(1000 * answer.age) if view else None,
+            **{part: view.get(part) for part in ("raft", "faults", "counters")},
+        }
+
+
+def _matching(topics: dict[str, Topic], text: str) -> list[TopicPartition]:
+    return [
+        (name, number)
+        for name, topic in topics.items()
+        for number in range(len(topic.partitions))
+        if not text or text in f"{name.lower()}/{number}"
+    ]
+
+
+def _topic(topic: Topic) -> Fields:
+    return {"topic": topic.name, "partition_count": len(topic.partitions), "config": asdict(topic.config)}
+
+
+def _position(answer: Answer, key: str) -> Bounds | None:
+    found = answer.view["positions"].get(key) if answer.view else None
+    return None if found is None else Bounds(*found)
+
+
+def _best_source(topic: Topic, number: int, answers: Answers) -> tuple[int | None, Bounds | None]:
+    """Whose log to draw: the leader's if it answers, else the furthest of those that do, else the last one heard of."""
+    state, key = topic.partitions[number], partition_key(topic.topic_id, number)
+    leader = state.leader
+    if leader is not None and answers[leader].trouble is None and (known := _position(answers[leader], key)):
+        return leader, known
+    heard = [(node, known) for node in state.replicas if (known := _position(answers[node], key))]
+    if not heard:
+        return None, None
+    return max(heard, key=lambda found: (answers[found[0]].trouble is None, found[1].high_watermark))
+
+
+def _partition(topic: Topic, number: int, answers: Answers, groups: list[GroupCopy]) -> Fields:
+    state, key = topic.partitions[number], partition_key(topic.topic_id, number)
+    source, known = _best_source(topic, number, answers)
+    view = None if source is None else answers[source].view
+    readers = [group for group in groups if (topic.name, number) in group.partitions]
+    return {
+        "topic": topic.name,
+        "partition": number,
+        "leader": state.leader,
+        "epoch": state.epoch,
+        "source": source,
+        **(known._asdict() if known else _NO_BOUNDS),
+        **((view and view["segments"].get(key)) or {"segment_count": 0, "segments": []}),
+        "replicas": [_replica(node, state, answers[node], key) for node in state.replicas],
+        "groups": [_marker(group, (topic.name, number), known) for group in readers[:_MOST_GROUPS]],
+    }
+
+
+def _replica(node: int, state: PartitionState, answer: Answer, key: str) -> Fields:
+    known = _position(answer, key)
+    return {
+        "node_id": node,
+        "in_sync": node in state.isr,
+        "reachable": answer.trouble is None,
+        **(known._asdict() if known else _NO_BOUNDS),
+        "problem": answer.view["problems"].get(key) if answer.view else None,
+    }
+
+
+def _marker(group: GroupCopy, partition: TopicPartition, known: Bounds | None) -> Fields:
+    next_offset = group.offsets.get(partition)
+    lag = lag_of(known, next_offset) if known else None
+    return {"group": group.name, "owner": group.owners.get(partition), "next_offset": next_offset, "lag": lag}
+
+
+def _group(group: GroupCopy, ends: dict[TopicPartition, Bounds | None]) -> Fields:
+    lags = [lag_of(known, group.offsets.get(one)) for one in group.partitions if (known := ends[one])]
+    members = list(group.members.items())[:_MOST_MEMBERS]
+    return {
+        "group": group.name,
+        "generation": group.generation,
+        "member_count": len(group.members),
+        "members": [{"member": name, "partition_count": count} for name, count in members],
+        "lag": sum(lags),
+        "lag_complete": len(lags) == len(group.partitions),
+    }

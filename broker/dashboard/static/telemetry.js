@@ -1,0 +1,48 @@
+// Tiles with the newest figure and the last minute. In a tile with two lines, the second is dashed.
+
+import { byId, draw, h } from "./dom.js";
+import { brief, bytes, milliseconds } from "./format.js";
+
+const SPAN_MS = 60000;
+const LONGEST_STEP_MS = 5000; // samples further apart are not joined: nobody was looking in between
+const [WIDTH, HEIGHT] = [120, 30];
+
+const TILES = [
+  { title: "Records a second", show: brief, series: { records_in: "in", records_out: "out" } },
+  { title: "Bytes a second", show: bytes, series: { bytes_in: "in", bytes_out: "out" } },
+  { title: "Request latency", show: milliseconds, series: { latency_p50_ms: "median", latency_p99_ms: "p99" } },
+  { title: "Connections", show: brief, series: { connections: "clients" } },
+  { title: "Group lag", show: brief, series: { lag: "records" } },
+];
+
+export function drawTelemetry(state) {
+  draw(byId("telemetry"), TILES.map((tile) => drawTile(tile, state.telemetry)));
+}
+
+function drawTile({ title, show, series }, samples) {
+  const names = Object.keys(series);
+  const peak = Math.max(0, ...samples.flatMap((sample) => names.map((name) => sample[name] ?? 0)));
+  const figures = names.map((name, place) => {
+    const value = samples.at(-1)?.[name] ?? null;
+    return h("span", { "data-series": name },
+      h("b", {}, value === null ? "–" : show(value)), " ",
+      h(`small.key.series-${place}`, {}, series[name]));
+  });
+  const chart = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" };
+  return h("div.panel.tile", {},
+    h("p.heading", {}, h("b", {}, title), h("small", {}, `peak ${show(peak)}`)),
+    h("p.figures", {}, figures),
+    h("svg", chart, names.map((name, place) => h(`path.series-${place}`, { d: line(samples, name, peak) }))));
+}
+
+function line(samples, name, peak) {
+  let last = null;
+  const steps = samples.filter((sample) => sample[name] !== null).map((sample) => {
+    const x = WIDTH * (1 - (samples.at(-1).time - sample.time) / SPAN_MS);
+    const y = HEIGHT - 2 - ((HEIGHT - 4) * sample[name]) / (peak || 1);
+    const joined = last !== null && sample.time - last < LONGEST_STEP_MS;
+    last = sample.time;
+    return `${joined ? "L" : "M"}${x.toFixed(1)} ${y.toFixed(1)}${joined ? "" : "h0"}`; // "h0" makes a dot
+  });
+  return steps.join("");
+}
