@@ -7,29 +7,39 @@ _QUIET_SECONDS = 0.5  # a job that ends sooner shows nothing
 _REDRAW_SECONDS = 0.1
 
 
-class Progress:
-    """Draws on standard error, and only if that is a terminal. Call `clear` before printing anything else."""
+class StatusLine:
+    """Rewrites itself on standard error, and only if that is a terminal. Call `clear` before printing anything else."""
 
-    def __init__(self, label: str, total_bytes: int) -> None:
-        self._label, self._total = label, total_bytes
-        self._done = self._width = 0
-        self._due = time.monotonic() + _QUIET_SECONDS if sys.stderr and sys.stderr.isatty() else float("inf")
+    def __init__(self, wanted: bool = True) -> None:
+        self._width = 0
+        self._due = time.monotonic() + _QUIET_SECONDS if wanted and sys.stderr and sys.stderr.isatty() else float("inf")
 
-    def advance(self, size: int) -> None:
-        self._done += size
-        if time.monotonic() >= self._due:
-            self._due = time.monotonic() + _REDRAW_SECONDS
-            total = max(self._total, self._done, 1)
-            self._draw(f"{self._label}: {self._done / 1e6:.1f} of {total / 1e6:.1f} MB ({self._done / total:.0%})")
+    @property
+    def due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def draw(self, text: str) -> None:
+        sys.stderr.write(f"\r{text:<{self._width}}\r")  # spaces, since an old Windows console has no escape sequences
+        sys.stderr.flush()
+        self._width, self._due = len(text), time.monotonic() + _REDRAW_SECONDS
 
     def clear(self) -> None:
         if self._width:
-            self._draw("")
+            self.draw("")
 
-    def _draw(self, text: str) -> None:
-        sys.stderr.write(f"\r{text:<{self._width}}\r")  # spaces, since an old Windows console has no escape sequences
-        sys.stderr.flush()
-        self._width = len(text)
+
+class Progress(StatusLine):
+    """For a job whose size in bytes is known."""
+
+    def __init__(self, label: str, total_bytes: int) -> None:
+        super().__init__()
+        self._label, self._total, self._done = label, total_bytes, 0
+
+    def advance(self, size: int) -> None:
+        self._done += size
+        if self.due:
+            total = max(self._total, self._done, 1)
+            self.draw(f"{self._label}: {self._done / 1e6:.1f} of {total / 1e6:.1f} MB ({self._done / total:.0%})")
 
     def __enter__(self) -> "Progress":
         return self

@@ -8,6 +8,8 @@ from typing import Any
 
 from client.admin import MiniKafkaAdmin
 from client.arguments import Kind
+from client.token_file import read_token_file
+from storage.progress import StatusLine
 
 
 class ConsoleError(Exception):
@@ -45,14 +47,9 @@ def read_token(options: argparse.Namespace) -> str | None:
     if options.token_file is None:
         return None
     try:
-        with open(options.token_file, "rb") as file:
-            data = file.read(65536)
-        token = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").strip()
-    except (OSError, UnicodeDecodeError) as error:
-        raise ConsoleError(f"cannot read the token file {options.token_file}: {error}") from None
-    if not token:
-        raise ConsoleError(f"the token file {options.token_file} is empty; copy the broker's")
-    return token
+        return read_token_file(options.token_file)
+    except ValueError as error:
+        raise ConsoleError(str(error)) from None
 
 
 def connecting(options: argparse.Namespace) -> dict[str, Any]:
@@ -77,23 +74,14 @@ def _cell(value: object) -> str:
     return "-" if value is None else str(value)
 
 
-class Progress:
-    """One line on standard error that rewrites itself. It appears only on a terminal, and only if the work lasts."""
+class Progress(StatusLine):
+    """For records, when nobody knows how many will come."""
 
     def __init__(self, verb: str, wanted: bool) -> None:
-        self._verb = verb
-        self._wanted = wanted and sys.stderr.isatty()
-        self._started = self._shown_at = time.monotonic()
-        self._width = 0
+        super().__init__(wanted)
+        self._verb, self._started = verb, time.monotonic()
 
     def show(self, count: int) -> None:
-        now = time.monotonic()
-        if self._wanted and now - self._shown_at >= 0.25:
-            text = f"{self._verb} {counted(count, 'record')} ({count / (now - self._started):,.0f} a second)"
-            print("\r" + text.ljust(self._width), end="", file=sys.stderr, flush=True)
-            self._shown_at, self._width = now, len(text)
-
-    def clear(self) -> None:
-        if self._width:
-            print("\r" + " " * self._width + "\r", end="", file=sys.stderr, flush=True)
-            self._width = 0
+        if self.due:
+            rate = count / (time.monotonic() - self._started)
+            self.draw(f"{self._verb} {counted(count, 'record')} ({rate:,.0f} a second)")

@@ -1,9 +1,7 @@
 """Brokers for tests: in this process or in their own, alone or as a cluster, always on free ports."""
 
-import contextlib
 import dataclasses
 import json
-import random
 import re
 import socket
 import time
@@ -11,6 +9,7 @@ from pathlib import Path
 
 from broker import BrokerConfig, KafkaServer, Timing
 from broker.local_cluster import BrokerProcess, LocalCluster
+from broker.ports import free_ports
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -31,17 +30,6 @@ def wait_until(condition, timeout=30.0, message=None):
         assert time.monotonic() < deadline, message or f"still not true after {timeout} s: {condition}"
         time.sleep(0.01)
     return result
-
-
-def free_ports(count):
-    """Consecutive free ports, below those that the system hands to outgoing connections, so a restart finds its own
-    free."""
-    while True:
-        first = random.SystemRandom().randrange(15_000, 32_000)
-        with contextlib.ExitStack() as probes, contextlib.suppress(OSError):
-            for port in range(first, first + count):
-                probes.enter_context(socket.socket()).bind(("127.0.0.1", port))
-            return list(range(first, first + count))
 
 
 @dataclasses.dataclass

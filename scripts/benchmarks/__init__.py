@@ -1,0 +1,1 @@
+"""The sections of scripts/bench.py. Each has a `measure(run)` that prints its tables."""
