@@ -16,9 +16,16 @@ Read in this order:
     replication/               leaders, followers and the high watermark
     groups/                    consumer groups
     cluster/                   the threads and sockets between brokers
+    sim/                       the simulator: try `python3 -m broker.sim --seed 1`
+    dashboard/, kafka/         the web page, and the adapter for stock Kafka clients; both can be skipped
 
 Left out: transactions, quotas, access lists, encryption, and moving replicas or adding brokers to a running cluster.
 """
+
+import sys
+
+if sys.version_info < (3, 10):  # noqa: UP036 (on an older Python, the imports below would fail obscurely)
+    raise SystemExit("error: Mini-Kafka needs Python 3.10 or later, and this is " + sys.version.split()[0])
 
 from broker.broker import KafkaBroker
 from broker.config import BrokerConfig, Timing
