@@ -7,7 +7,7 @@ Two rules keep acknowledged records safe. Only an ISR member leads. And neither 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from broker.metadata.model import LogPosition, PartitionState
+from broker.metadata.model import DAMAGED, LogPosition, PartitionState
 
 
 def new_partition(replicas: Sequence[int], min_isr: int, alive: Collection[int]) -> PartitionState:
@@ -61,7 +61,10 @@ def after_report(state: PartitionState, node: int, position: LogPosition, alive:
 def after_isr_change(
     state: PartitionState, wanted: Collection[int], min_isr: int, alive: Collection[int]
 ) -> PartitionState:
-    """The leader's proposal, less any newcomer that has died since. The version rises either way, as its answer."""
+    """The leader's proposal, less any newcomer that has died since. The version rises either way, as its answer.
+
+    Once `min_isr` replicas are in sync, the suspects are no longer needed, and are struck off.
+    """
     isr = tuple(node for node in state.replicas if node in wanted and (node in state.isr or node in alive))
     if len(isr) < min(min_isr, len(state.isr)):
         isr = state.isr
@@ -93,12 +96,27 @@ def _settle(
 
 
 def _trust_longest_log(state: PartitionState, alive: Collection[int]) -> PartitionState:
-    """Every ISR member may have lost data. Hear from them all: if any is still whole, so is the longest log."""
+    """Every ISR member may have lost data. Hear from them all: if any is still whole, so is the longest log.
+
+    That holds because each suspect once had all that is committed, and can only have lost the end of it. Any other
+    replica may be long with records that were never committed, in place of some that were, even if its last epoch is
+    the greatest. So it is chosen only if it surely has all that the best suspect can offer.
+    """
     reports = dict(state.reports)
     awaited = {*state.suspects, *(node for node in state.replicas if node in alive)}
     if not awaited <= reports.keys():
         return state
-    best = max(reports, key=lambda node: (reports[node], node in alive, -state.replicas.index(node)))
+
+    def rank(node: int) -> tuple[int, int, bool, int]:
+        return reports[node].log_end, reports[node].last_epoch, node in alive, -state.replicas.index(node)
+
+    longest = reports[max(state.suspects, key=rank)]
+    if longest.log_end == 0 or longest.last_epoch == DAMAGED:
+        candidates = list(reports)
+    else:  # of two logs that end in one epoch, the longer holds the shorter
+        in_epoch = [node for node in reports if reports[node].last_epoch == longest.last_epoch]
+        candidates = [*state.suspects, *in_epoch]
+    best = max(candidates, key=rank)
     return replace(state, isr=(best,), reports=(), suspects=tuple(node for node in state.suspects if node != best))
 
 

@@ -8,6 +8,8 @@ from client.errors import MiniKafkaError
 Fields = dict[str, Any]
 Proposal = tuple[str, Fields]  # a RaftRecord's type and data, before it has an index
 
+DAMAGED = -2  # reported in place of an epoch by a replica that cannot read all of its log
+
 
 @dataclass(frozen=True)
 class BrokerInfo:
@@ -27,9 +29,9 @@ class DirectoryInfo(NamedTuple):
 
 
 class LogPosition(NamedTuple):
-    """How far a replica's log goes. Of two logs, the greater holds every committed record that the lesser does."""
+    """How far a replica's log goes."""
 
-    last_epoch: int
+    last_epoch: int  # -1 for an empty log, or DAMAGED
     log_end: int
 
 
@@ -42,7 +44,7 @@ class PartitionState:
     leader: int | None
     epoch: int = 0  # rises when the leader changes, and when a replica restarts or loses data
     version: int = 0  # rises with every change, so that a proposal made on older knowledge is refused
-    suspects: tuple[int, ...] = ()  # were in sync, but may have lost data
+    suspects: tuple[int, ...] = ()  # were in sync, but may have lost data; nothing is committed while there are any
     reports: tuple[tuple[int, LogPosition], ...] = ()  # gathered only while `isr` is empty
 
 

@@ -15,7 +15,7 @@ def find_divergence(leader_log: EndOfEpoch, follower_last_epoch: int, follower_e
     """On the leader: None if the follower's log is a prefix of ours. Otherwise our answer for its last epoch.
 
     It is a prefix if we have that very epoch, and ours goes at least as far. An empty follower (last epoch -1) has
-    nothing to disagree about, unless it starts past the end of our whole log.
+    nothing to disagree about, unless it starts past the end of our whole log: then the answer is -1 and that end.
     """
     if follower_last_epoch < 0:
         _, leader_end = leader_log(2**63)

@@ -47,7 +47,8 @@ class Leadership:
         """Follower `node` asks for `offset`, so it has all before that. The leader's log is synced to `leader_end`.
 
         It is caught up now if it has reached `leader_end`. Under steady writes it never quite does; so if it has
-        reached what was the leader's end at its previous fetch, it was caught up as of that fetch.
+        reached what was the leader's end at its previous fetch, it was caught up as of that fetch. Either way, the
+        offset, the time and `leader_end` are kept in its `Progress`.
         """
         follower = self.followers[node]
         if offset >= leader_end:
@@ -60,9 +61,10 @@ class Leadership:
         """Raise `high_watermark` to the least log end in the ISR, the leader's included. It never moves back.
 
         Members that are only proposed count too: the controller may already have made one eligible to lead (KIP-497).
-        It stays put while a counted member has not yet fetched, and while the committed ISR is below `min_isr`.
+        It stays put while a counted member has not yet fetched, and while the committed ISR is below `min_isr`. It also
+        stays put while `state.suspects` names anyone: a suspect may yet be chosen to lead, for having had everything.
         """
-        if len(self.state.isr) < self.min_isr:
+        if len(self.state.isr) < self.min_isr or self.state.suspects:
             return
         least = leader_end
         for node, follower in self.followers.items():
@@ -84,7 +86,8 @@ class Leadership:
 
         Members that are keeping up stay. Another replica joins if it is alive, is keeping up, and has reached both the
         high watermark and `epoch_start`: records between the two may have been committed by the previous leader.
-        Members that are not keeping up leave, but never so many that fewer than `min_isr` remain.
+        Members that are not keeping up leave, but never so many that fewer than `min_isr` remain: those that were
+        caught up most recently stay.
         """
         needed = max(self.high_watermark, self.epoch_start)
         wanted = {node for node in self.state.isr if self.is_keeping_up(node, now)}
@@ -97,7 +100,13 @@ class Leadership:
         return tuple(node for node in self.state.replicas if node in wanted)
 
     def propose_isr(self, alive: Collection[int], now: float) -> tuple[int, ...] | None:
-        """The ISR to ask the controller for, if any. It is the same one again until the metadata has answered."""
-        if self.proposed_isr is None and (wanted := self.wanted_isr(alive, now)) != self.state.isr:
-            self.proposed_isr = wanted
+        """The ISR to ask the controller for, if any. It is the same one again until the metadata has answered.
+
+        That is `wanted_isr` if it differs from the present one. It is proposed unchanged too, if there are suspects
+        and it has `min_isr` members, since that is what strikes the suspects off.
+        """
+        if self.proposed_isr is None:
+            wanted = self.wanted_isr(alive, now)
+            if wanted != self.state.isr or (self.state.suspects and len(wanted) >= self.min_isr):
+                self.proposed_isr = wanted
         return self.proposed_isr

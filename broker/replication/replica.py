@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from broker.metadata.model import Fields, LogPosition, PartitionState, Topic
+from broker.metadata.model import DAMAGED, Fields, LogPosition, PartitionState, Topic
 from broker.replication.divergence import find_divergence, truncation_point
 from broker.replication.leadership import Leadership
 from client.errors import MiniKafkaError
@@ -16,9 +16,6 @@ from storage.partition_log import Appended
 from storage.record import MAX_BATCH_RECORDS, NO_EPOCH
 
 log = logging.getLogger("broker")
-
-# A log that will not open ranks just above an empty one, since `repair` may yet save most of it.
-_UNREADABLE = LogPosition(NO_EPOCH, 1)
 
 
 class FollowerPosition(NamedTuple):
@@ -114,10 +111,8 @@ class Replica:
             if state is None:
                 return []
             if not state.isr and self.node_id not in dict(state.reports):
-                position = LogPosition(self.log.last_epoch, self.log.synced_end) if self.log else _UNREADABLE
-                changes.append(
-                    {"change": "report", "node_id": self.node_id, "epoch": state.epoch, "position": position}
-                )
+                report = {"node_id": self.node_id, "epoch": state.epoch, "position": self._position_to_report()}
+                changes.append({"change": "report", **report})
             lost = self._shrunken | ({self.node_id} if self._must_confess(state) else set())
             changes += [{"change": "data_loss", "node_id": node, "epoch": state.epoch} for node in sorted(lost)]
             if self.leadership is not None and (isr := self.leadership.propose_isr(alive, now)) is not None:
@@ -134,6 +129,13 @@ class Replica:
             if state is None or state.leader is None or not isinstance(self.problem, CorruptLogError):
                 return False
             return self.node_id not in state.isr and state.epoch > self._problem_epoch
+
+    def _position_to_report(self) -> LogPosition:
+        """A damaged log claims only what it knows to be committed, so that it never beats a whole one. It does beat an
+        empty one, since `repair` may yet save most of it."""
+        if self.log is None or isinstance(self.problem, CorruptLogError):
+            return LogPosition(DAMAGED, max(1, self.high_watermark))
+        return LogPosition(self.log.last_epoch, self.log.synced_end)
 
     def _must_confess(self, state: PartitionState) -> bool:
         """Even outside the ISR: a proposal to add this replica may be on its way, and only a new epoch voids it."""
@@ -197,9 +199,11 @@ class Replica:
             first_fetch = leadership.followers[node].log_end is None
             if first_fetch and node in leadership.state.isr and position.offset < self.high_watermark:
                 self._shrunken.add(node)  # it once had those records: was it restored from an old backup?
-            if position.offset < self.log.log_start:
-                return LeaderAnswer(self.high_watermark, restart_at=self.log.log_start)
             diverging = find_divergence(self.log.end_of_epoch, position.last_epoch, position.offset)
+            # If we once started over, we may know none of its epochs. It would cut back to nothing while still in sync.
+            no_common_epoch = diverging is not None and diverging[0] == NO_EPOCH and self.log.log_start > 0
+            if position.offset < self.log.log_start or no_common_epoch:
+                return LeaderAnswer(self.high_watermark, restart_at=self.log.log_start)
             if diverging is not None:
                 return LeaderAnswer(self.high_watermark, diverging=diverging)
             leadership.note_fetch(node, position.offset, self.log.synced_end, now)
