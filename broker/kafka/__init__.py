@@ -1,1 +1,23 @@
-"""Kafka's own wire protocol."""
+"""Kafka's own wire protocol, so that kcat and the stock client libraries can connect. A first reading can skip it.
+
+This is an adapter. It holds no rule about logs, replicas or groups: it turns each Kafka request into the operations
+that the broker's own commands use, and their outcome into Kafka's response. That is why a record sent by a stock client
+can be read with netcat, and why members on all three protocols can share a group.
+
+Read in this order:
+
+    layout.py, apis.py            the messages, declared as data
+    connection.py, session.py     one connection; a table leads from each API to its handler
+    handshake.py, metadata.py     versions, the token, and where everything is
+    produce.py, fetch.py          records in and out
+    batches.py, crc32c.py         Kafka's record format
+    groups.py, group_admin.py     Kafka's group protocol, with the broker assigning
+    topics.py, configs.py         administration
+    errors.py                     Kafka's number for each of our codes
+
+Left out: transactions, codecs other than gzip, fetch sessions, static members, assignors that run in the client,
+changing a topic's settings, and TLS. Records are decoded on the way in and encoded again on the way out, where Kafka
+stores and sends the producer's own bytes. docs/kafka-clients.md has the details.
+"""
+
+__all__: list[str] = []  # the server imports connection.py; nothing here is for other programs

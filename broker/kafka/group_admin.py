@@ -1,0 +1,139 @@
+"""A group's committed offsets, and listing, describing and deleting groups."""
+
+from broker.groups.assignors import TopicPartition
+from broker.groups.group import Group
+from broker.kafka.apis import SUBSCRIPTION
+from broker.kafka.errors import COMMITTING, IN_GROUPS, Code, KafkaError
+from broker.kafka.groups import MEMBER_ID, encode_assignment
+from broker.kafka.layout import Message
+from broker.kafka.session import KafkaSession, serves
+from client.errors import MiniKafkaError
+
+
+@serves("OffsetCommit")
+def offset_commit(
+    session: KafkaSession, group: str, generation: int, member: str, retention_ms: int, topics: list[Message]
+) -> Message:
+    """The broker commits all or none, and Kafka partition by partition. So what would fail is taken out first."""
+    parts = {(row["topic"], part["partition"]): part for row in topics for part in row["partitions"]}
+    if any(part["note"] for part in parts.values()):
+        session.notice("this broker keeps a committed offset, but not the metadata string that came with it")
+    committer = member if member or generation >= 0 else None  # None chose its partitions itself, or is an admin tool
+    offsets = {partition: part["offset"] for partition, part in parts.items()}
+    refusals: dict[TopicPartition, MiniKafkaError] = {}
+    try:
+        session.broker.controller.catch_up(session.deadline)
+        refusals = _hopeless(session, group, committer, generation, offsets)
+        if rest := [(*partition, offset) for partition, offset in offsets.items() if partition not in refusals]:
+            session.broker.groups.commit(group, rest, committer, generation if member else None, session.deadline)
+    except MiniKafkaError as error:
+        refusals = dict.fromkeys(offsets, error) | refusals
+    for row in topics:
+        for part in row["partitions"]:
+            if refusal := refusals.get((row["topic"], part["partition"])):
+                part |= session.refusal(refusal, COMMITTING)
+    return {"topics": topics}
+
+
+def _hopeless(
+    session: KafkaSession, group: str, member: str | None, generation: int, offsets: dict[TopicPartition, int]
+) -> dict[TopicPartition, MiniKafkaError]:
+    """Only a first sifting: the check that counts is made as the commit is applied."""
+    refusals: dict[TopicPartition, MiniKafkaError] = {}
+    with session.broker.store.changed:
+        metadata = session.broker.store.metadata
+        counts, found = metadata.partition_counts(), metadata.groups.get(group)
+        for (topic, number), offset in offsets.items():
+            try:
+                if not 0 <= number < counts.get(topic, 0):
+                    raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, "no such partition")
+                if offset < 0:
+                    raise KafkaError(Code.OFFSET_OUT_OF_RANGE, "an offset must not be negative")
+                if member is not None and found is not None:
+                    found.check_owner(member, (topic, number), generation)
+            except MiniKafkaError as error:
+                refusals[topic, number] = error.with_traceback(None)
+    return refusals
+
+
+@serves("OffsetFetch")
+def offset_fetch(session: KafkaSession, group: str, topics: list[Message] | None) -> Message:
+    """`topics` is None for all that the group has committed. No commit is an offset of -1."""
+    try:
+        offsets, refusal = session.broker.groups.offsets(group, session.deadline), {}
+    except MiniKafkaError as error:
+        offsets, refusal = {}, session.refusal(error, IN_GROUPS)
+    if topics is None:
+        numbers: dict[str, list[int]] = {}
+        for topic, number in sorted(offsets):
+            numbers.setdefault(topic, []).append(number)
+        topics = [{"topic": topic, "partitions": some} for topic, some in numbers.items()]
+    for row in topics:
+        row["partitions"] = [
+            {"partition": number, "offset": offsets.get((row["topic"], number), -1), **refusal}
+            for number in row["partitions"]
+        ]
+    return {"topics": topics, **refusal}
+
+
+@serves("ListGroups")
+def list_groups(session: KafkaSession) -> Message:
+    """A client asks every broker and joins the lists, so only the coordinator names any."""
+    broker = session.broker
+    try:
+        broker.controller.catch_up(session.deadline)
+    except MiniKafkaError as error:
+        return session.refusal(error, {"NO_CONTROLLER": Code.COORDINATOR_NOT_AVAILABLE})
+    if broker.raft.status().leader != broker.config.node_id:
+        return {}
+    with broker.store.changed:
+        return {
+            "groups": [{"group": name, "protocol_type": "consumer"} for name in sorted(broker.store.metadata.groups)]
+        }
+
+
+@serves("DescribeGroups")
+def describe_groups(session: KafkaSession, groups: list[str]) -> Message:
+    broker, names = session.broker, dict.fromkeys(groups)  # once each, or a short request could ask for gigabytes
+    try:
+        broker.controller.catch_up(session.deadline)
+    except MiniKafkaError as error:
+        return {"groups": [{"group": name, **session.refusal(error, IN_GROUPS)} for name in names]}
+    with broker.store.changed:
+        return {"groups": [{"group": name, **_describe(broker.store.metadata.groups.get(name))} for name in names]}
+
+
+def _describe(group: Group | None) -> Message:
+    if group is None:
+        return {"state": "Dead"}  # which is how these versions say that there is no such group
+    members, state = [], "Stable" if group.members else "Empty"
+    for name, member in sorted(group.members.items()):
+        view, kafka_id = group.view(name), MEMBER_ID.fullmatch(name)
+        if view["revoking"] or view["pending"]:
+            state = "PreparingRebalance"
+        members.append(
+            {
+                "member": name,
+                "client": kafka_id[1] if kafka_id else name,
+                "subscription": SUBSCRIPTION.encode({"topics": member.topics}),
+                "assignment": encode_assignment(view["assignment"]),
+            }
+        )
+    return {
+        "state": state,
+        "protocol_type": "consumer",
+        "protocol": group.assignor if members else "",
+        "members": members,
+    }
+
+
+@serves("DeleteGroups")
+def delete_groups(session: KafkaSession, groups: list[str]) -> Message:
+    rows = []
+    for group in groups:
+        try:
+            session.broker.controller.change("delete_group", {"group": group}, session.deadline)
+            rows.append({"group": group})
+        except MiniKafkaError as error:
+            rows.append({"group": group, **session.refusal(error, IN_GROUPS)})
+    return {"groups": rows}

@@ -1,0 +1,154 @@
+"""JoinGroup, SyncGroup, Heartbeat and LeaveGroup, on top of the broker's one coordinator.
+
+In Kafka's classic protocol all members stop and join again, and one of them, the group's leader, works out the
+assignment. Here the broker does that, so no member is ever told that it leads:
+
+    JoinGroup   lets go of what must move, and answers at once with the group's generation
+    SyncGroup   hands over what the member had in that generation
+    Heartbeat   says "rebalancing" when that is out of date; the client then commits, and joins again
+
+So each member has its own generation, and one whose share does not change never notices a rebalance.
+
+What a member was last told (its Standing) is kept only in this broker's memory. A member that turns up without one,
+from another broker or after a restart, is asked to join again, which is always safe and disturbs nobody else.
+"""
+
+import re
+import secrets
+
+from broker.groups.assignors import TopicPartition
+from broker.kafka.apis import ASSIGNMENT, SUBSCRIPTION
+from broker.kafka.errors import IN_GROUPS, JOINING, Code, KafkaError, LackError
+from broker.kafka.layout import INT16, MalformedError, Message
+from broker.kafka.session import KafkaSession, Standing, serves
+from broker.names import check_name
+from broker.threads import after, remaining
+from client.commands import KafkaCommand
+from client.errors import MiniKafkaError
+
+MEMBER_ID = re.compile(r"([A-Za-z0-9_-]{1,60})-[0-9a-f]{16}")  # the client's own name, and a random part
+_ASKS_FOR_ID_FIRST = 4  # from this version of JoinGroup on (KIP-394)
+_USUAL_REBALANCE_SECONDS = 300.0  # the clients' default max.poll.interval.ms
+
+
+@serves("JoinGroup")
+def join_group(
+    session: KafkaSession, group: str, session_ms: int, rebalance_ms: int, member: str, instance: str | None,
+    protocol_type: str, protocols: list[Message],
+) -> Message:  # fmt: skip
+    try:
+        check_name("group", group)
+        _check_session(session_ms)
+        topics, owned = _subscription(session, protocol_type, protocols)
+        if instance is not None:
+            session.notice("this broker has no static members; group.instance.id is ignored")
+        if not member:
+            member = f"{re.sub(r'[^A-Za-z0-9_-]', '_', session.client[:60]) or 'kafka'}-{secrets.token_hex(8)}"
+            if session.version >= _ASKS_FOR_ID_FIRST:  # nothing is recorded yet, so a lost response leaves no ghost
+                return {"error": Code.MEMBER_ID_REQUIRED, "member": member}
+        elif not MEMBER_ID.fullmatch(member):
+            raise KafkaError(Code.UNKNOWN_MEMBER_ID, "this broker did not give out that member id")
+        elif owned:  # if it has timed out it must hear so, or it would carry on from where others have since read
+            session.broker.groups.heartbeat(group, member, None, session.deadline, let_go=False)
+        standing = _join(session, group, member, topics, owned, session_ms, rebalance_ms)
+    except MiniKafkaError as error:
+        return session.refusal(error, JOINING)
+    return {"generation": standing.generation, "protocol": protocols[0]["name"], "member": member}
+
+
+@serves("SyncGroup")
+def sync_group(session: KafkaSession, group: str, generation: int, member: str, assignments: list[Message]) -> Message:
+    try:
+        session.broker.groups.heartbeat(group, member, generation, session.deadline, let_go=False)
+    except MiniKafkaError as error:
+        return session.refusal(error, IN_GROUPS)
+    standing = session.shared.standings.get((group, member))
+    if standing is None or standing.assignment is None or standing.generation != generation:
+        return {"error": Code.REBALANCE_IN_PROGRESS}
+    return {"assignment": encode_assignment(standing.assignment)}
+
+
+@serves("Heartbeat")
+def heartbeat(session: KafkaSession, group: str, generation: int, member: str) -> Message:
+    broker = session.broker
+    try:
+        view = broker.groups.heartbeat(group, member, generation, session.deadline, let_go=False)
+        standing = session.shared.standings.get((group, member))
+        if standing is None or standing.generation < generation:
+            standing = _remember(session, group, member, Standing(generation, None, [], _USUAL_REBALANCE_SECONDS))
+        if standing.generation > generation:  # this heartbeat was overtaken by the member's own join
+            return {"error": Code.REBALANCE_IN_PROGRESS}
+        topic_came = any(topic in broker.store.metadata.topics for topic in standing.missing_topics)
+        if view["assignment"] == standing.assignment and not view["revoking"] and not topic_came:
+            standing.rejoin_by = None
+            return {}
+        standing.rejoin_by = standing.rejoin_by or after(standing.rebalance_seconds)
+        if remaining(standing.rejoin_by):
+            return {"error": Code.REBALANCE_IN_PROGRESS}
+        # Its program is stuck, but a background thread goes on heartbeating, and would hold its partitions for ever.
+        broker.groups.leave(group, member, session.deadline)
+        raise KafkaError(Code.UNKNOWN_MEMBER_ID, "the member did not join again within its rebalance timeout")
+    except MiniKafkaError as error:
+        return session.refusal(error, IN_GROUPS)
+
+
+@serves("LeaveGroup")
+def leave_group(session: KafkaSession, group: str, member: str) -> Message:
+    try:
+        session.broker.groups.leave(group, member, session.deadline)
+    except MiniKafkaError as error:
+        return session.refusal(error, IN_GROUPS)
+    return {}
+
+
+def encode_assignment(assignment: dict[str, list[int]]) -> bytes:
+    return ASSIGNMENT.encode({"topics": [{"topic": topic, "partitions": some} for topic, some in assignment.items()]})
+
+
+def _check_session(session_ms: int) -> None:
+    try:
+        KafkaCommand.JOIN_GROUP.argument("session_ms").check(session_ms)
+    except MiniKafkaError as error:
+        raise KafkaError(Code.INVALID_SESSION_TIMEOUT, error.message) from None
+
+
+def _subscription(
+    session: KafkaSession, protocol_type: str, protocols: list[Message]
+) -> tuple[list[str], set[TopicPartition]]:
+    """The topics that a member wants, and the partitions that it is still reading. An eager client has stopped all."""
+    if protocol_type != "consumer" or not protocols:
+        raise LackError(Code.INCONSISTENT_GROUP_PROTOCOL, "this broker's groups are only for consumers")
+    data = protocols[0]["subscription"]
+    try:
+        with session.broker.gate:
+            fields = SUBSCRIPTION.decode(data, INT16.decode(data))
+    except MalformedError as error:
+        raise KafkaError(Code.INCONSISTENT_GROUP_PROTOCOL, f"the subscription cannot be read: {error}") from None
+    return fields["topics"], {(row["topic"], number) for row in fields["owned"] for number in row["partitions"]}
+
+
+def _join(
+    session: KafkaSession, group: str, member: str, topics: list[str], owned: set[TopicPartition], session_ms: int,
+    rebalance_ms: int,
+) -> Standing:  # fmt: skip
+    broker = session.broker
+    broker.controller.catch_up(session.deadline)
+    with broker.store.changed:
+        counts = broker.store.metadata.partition_counts()
+    keep = [(topic, number) for topic, number in owned if 0 <= number < counts.get(topic, 0)]
+    present = sorted(counts.keys() & topics)  # Kafka lets a consumer wait for a topic that does not exist yet
+    view = broker.groups.join(group, member, present, session.deadline, session_ms=session_ms, keep=keep)
+    missing = [topic for topic in topics if topic not in counts]
+    patience = (rebalance_ms if rebalance_ms > 0 else session_ms) / 1000
+    return _remember(session, group, member, Standing(view["generation"], view["assignment"], missing, patience))
+
+
+def _remember(session: KafkaSession, group: str, member: str, standing: Standing) -> Standing:
+    """Also forgets the members that have gone, however they went."""
+    standings, groups = session.shared.standings, session.broker.store.metadata.groups
+    with session.shared.lock:
+        for key in list(standings):
+            if (found := groups.get(key[0])) is None or key[1] not in found.members:
+                del standings[key]
+        standings[group, member] = standing
+    return standing

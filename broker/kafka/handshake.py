@@ -1,0 +1,45 @@
+"""How a connection opens: which versions both sides know, and then the token, as a SASL/PLAIN password."""
+
+from broker.cluster.identity import same_token
+from broker.kafka.apis import BY_KEY
+from broker.kafka.errors import Code, KafkaError, LackError
+from broker.kafka.layout import Message
+from broker.kafka.session import KafkaSession, serves
+
+TOKEN_WANTED = (
+    "this broker wants its token; set security.protocol=SASL_PLAINTEXT, sasl.mechanism=PLAIN, any user name, "
+    "and the token as the password"
+)
+
+
+@serves("ApiVersions")
+def api_versions(session: KafkaSession) -> Message:
+    return {"apis": [api._asdict() for api in BY_KEY.values()]}
+
+
+@serves("SaslHandshake")
+def sasl_handshake(session: KafkaSession, mechanism: str) -> Message:
+    if session.version == 0:  # the password would follow as bare bytes, outside any request
+        return _turn_away(session, LackError(Code.UNSUPPORTED_VERSION, "this broker has only the SASL of Kafka 1.0 on"))
+    if mechanism != "PLAIN":
+        return _turn_away(session, LackError(Code.UNSUPPORTED_SASL_MECHANISM, "the only sasl.mechanism here is PLAIN"))
+    session.mechanism = mechanism
+    return {}
+
+
+@serves("SaslAuthenticate")
+def sasl_authenticate(session: KafkaSession, credentials: bytes) -> Message:
+    """The credentials are two names and a password, with zero bytes between them. The names mean nothing here."""
+    if session.mechanism is None:
+        return _turn_away(session, KafkaError(Code.ILLEGAL_SASL_STATE, "send SaslHandshake first"))
+    parts, token = credentials.decode(errors="replace").split("\0"), session.broker.config.token
+    if len(parts) != 3 or (token is not None and not same_token(parts[2], token)):
+        message = "that is not this broker's token; the password is the text of its --token-file"
+        return _turn_away(session, KafkaError(Code.SASL_AUTHENTICATION_FAILED, message))
+    session.authenticated = True
+    return {}
+
+
+def _turn_away(session: KafkaSession, error: KafkaError) -> Message:
+    session.closing = True
+    return session.refusal(error, {})

@@ -1,0 +1,85 @@
+"""Metadata and FindCoordinator: how a client learns where to send everything else."""
+
+from broker.broker import KafkaBroker
+from broker.kafka.errors import CREATING_BY_USE, Code, KafkaError, no_transactions
+from broker.kafka.layout import Message
+from broker.kafka.session import KafkaSession, serves
+from broker.kafka.topics import create_topic
+from broker.metadata.model import PartitionState
+from broker.names import check_topic_name
+from broker.threads import after
+from client.errors import MiniKafkaError
+
+_GROUP = 0  # the other kinds of coordinator are for transactions and share groups
+
+
+@serves("Metadata")
+def describe_cluster(session: KafkaSession, topics: list[str] | None, auto_create: bool) -> Message:
+    """`topics` is None for all of them."""
+    broker = session.broker
+    sure = _catch_up(broker)
+    refusals = {}
+    for name in dict.fromkeys(topics or ()):
+        try:
+            _find_or_create(session, name, auto_create and broker.config.auto_create_topics, sure)
+        except MiniKafkaError as error:
+            refusals[name] = session.refusal(error, CREATING_BY_USE)
+    controller = broker.raft.status().leader
+    with broker.store.changed:
+        metadata = broker.store.metadata
+        # A dead broker is left out, or clients would keep calling it. This one is plainly alive, whatever is recorded.
+        alive = metadata.alive | {broker.config.node_id}
+        brokers = [_address(broker, node) for node in sorted(alive)]
+        names = dict.fromkeys(sorted(metadata.topics) if topics is None else topics)
+        known = {name: list(metadata.topics[name].partitions) for name in names if name in metadata.topics}
+    rows = []
+    for name in names:
+        row = {"topic": name, "partitions": [_partition(*pair, alive) for pair in enumerate(known.get(name, ()))]}
+        rows.append(row if name in known else row | refusals.get(name, {"error": Code.UNKNOWN_TOPIC_OR_PARTITION}))
+    return {
+        "brokers": brokers,
+        "cluster": metadata.cluster_id,
+        "controller": controller if controller in alive else broker.config.node_id,  # any broker forwards
+        "topics": rows,
+    }
+
+
+@serves("FindCoordinator")
+def find_coordinator(session: KafkaSession, name: str, name_type: int) -> Message:
+    """Any broker could serve a group, since each forwards to the controller. Naming the controller saves that hop."""
+    if name_type != _GROUP:
+        return session.refusal(no_transactions(), {})
+    controller = session.broker.raft.status().leader
+    if controller is None or controller not in session.broker.store.metadata.brokers:
+        return session.refusal(KafkaError(Code.COORDINATOR_NOT_AVAILABLE, "there is no controller at the moment"), {})
+    return _address(session.broker, controller)
+
+
+def _catch_up(broker: KafkaBroker) -> bool:
+    """Whether this broker has seen every change. It tries only briefly: in a failover, old news is better than none."""
+    try:
+        broker.controller.catch_up(after(broker.config.timing.election_min))
+    except MiniKafkaError:
+        return False
+    return True
+
+
+def _find_or_create(session: KafkaSession, name: str, create: bool, sure: bool) -> None:
+    if name in session.broker.store.metadata.topics:
+        return
+    check_topic_name(name)
+    if not sure:  # "no such topic" would make a producer drop its records
+        raise KafkaError(Code.LEADER_NOT_AVAILABLE, "there is no controller to ask")
+    if not create:
+        raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, "no such topic")
+    create_topic(session, name, 1, {})  # if another client was first, the refusal is not used
+
+
+def _address(broker: KafkaBroker, node: int) -> Message:
+    info = broker.store.metadata.brokers[node]
+    return {"node": node, "host": info.host, "port": info.port}
+
+
+def _partition(number: int, state: PartitionState, alive: set[int]) -> Message:
+    row = {"partition": number, "leader": state.leader, "replicas": state.replicas, "isr": state.isr}
+    return row if state.leader in alive else row | {"leader": -1, "error": Code.LEADER_NOT_AVAILABLE}

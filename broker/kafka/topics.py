@@ -1,0 +1,124 @@
+"""CreateTopics, CreatePartitions, DeleteTopics and DescribeConfigs. Each topic of a request has its own outcome."""
+
+from collections.abc import Callable
+
+from broker.handlers import topics as commands
+from broker.kafka import configs as settings
+from broker.kafka.errors import CHANGING_TOPICS, Code, KafkaError, LackError
+from broker.kafka.layout import Message
+from broker.kafka.session import KafkaSession, serves
+from broker.metadata import placement as planning
+from broker.metadata.model import Fields
+from broker.metadata.records import check_record
+from broker.names import check_topic_name
+from broker.session import Session
+from client.errors import MiniKafkaError
+
+_BROKERS_CHOICE = -1
+_TOPIC, _BROKER = 2, 4  # the kinds of thing that have settings
+
+
+def create_topic(session: KafkaSession, topic: str, partitions: int, options: Fields) -> None:
+    commands.create_topic(Session(session.broker, deadline=session.deadline), topic, partitions, **options)
+
+
+@serves("CreateTopics")
+def create_topics(session: KafkaSession, topics: list[Message], timeout_ms: int, validate_only: bool) -> Message:
+    def create(topic: str, partitions: int, replicas: int, placement: list[Message], configs: list[Message]) -> None:
+        check_topic_name(topic)
+        _check_no_placement(placement)
+        partitions = 1 if partitions == _BROKERS_CHOICE else partitions
+        if partitions < 1:
+            raise KafkaError(Code.INVALID_PARTITIONS, "a topic needs one partition at least")
+        options = _options(replicas, configs, len(session.broker.config.voters))
+        if validate_only:
+            _rehearse(session, "create_topic", {"topic": topic, "partitions": partitions, "options": options})
+        else:
+            create_topic(session, topic, partitions, options)
+
+    return _each(session, topics, create)
+
+
+@serves("CreatePartitions")
+def create_partitions(session: KafkaSession, topics: list[Message], timeout_ms: int, validate_only: bool) -> Message:
+    def grow(topic: str, total: int, placement: list[list[int]] | None) -> None:
+        _check_no_placement(placement)
+        if validate_only:
+            _rehearse(session, "add_partitions", {"topic": topic, "total": total})
+        else:
+            session.broker.change_topics("add_partitions", {"topic": topic, "total": total}, session.deadline)
+
+    return _each(session, topics, grow)
+
+
+@serves("DeleteTopics")
+def delete_topics(session: KafkaSession, topics: list[str], timeout_ms: int) -> Message:
+    def delete(topic: str) -> None:
+        session.broker.change_topics("delete_topic", {"topic": topic}, session.deadline)
+
+    return _each(session, [{"topic": topic} for topic in topics], delete)
+
+
+@serves("DescribeConfigs")
+def describe_configs(session: KafkaSession, resources: list[Message], with_synonyms: bool) -> Message:
+    rows = []
+    for resource in resources:
+        try:
+            found = _settings_of(session, resource["type"], resource["name"])
+            wanted = [config for config in found if not resource["keys"] or config["name"] in resource["keys"]]
+            rows.append({**resource, "configs": wanted})
+        except MiniKafkaError as error:
+            rows.append(resource | session.refusal(error, CHANGING_TOPICS))
+    return {"resources": rows}
+
+
+def _each(session: KafkaSession, topics: list[Message], change: Callable[..., None]) -> Message:
+    rows = []
+    for row in topics:
+        try:
+            change(**row)
+            rows.append(row)
+        except MiniKafkaError as error:
+            rows.append(row | session.refusal(error, CHANGING_TOPICS))
+    return {"topics": rows}
+
+
+def _check_no_placement(placement: object) -> None:
+    if placement:
+        message = "this broker places replicas itself; give counts, not a replica assignment"
+        raise LackError(Code.INVALID_REPLICA_ASSIGNMENT, message)
+
+
+def _options(replicas: int, configs: list[Message], brokers: int) -> Fields:
+    options = settings.topic_options(configs)
+    if replicas != _BROKERS_CHOICE:
+        if not 1 <= replicas <= brokers:
+            message = f"the replication factor must be from 1 to {brokers}, the number of brokers, not {replicas}"
+            raise KafkaError(Code.INVALID_REPLICATION_FACTOR, message)
+        options["replicas"] = replicas
+    try:
+        planning.topic_config(options, brokers)
+    except MiniKafkaError as error:
+        raise KafkaError(Code.INVALID_CONFIG, error.message) from None
+    return options
+
+
+def _rehearse(session: KafkaSession, record_type: str, wish: Fields) -> None:
+    """Raise what the controller would, and change nothing."""
+    broker, config = session.broker, session.broker.config
+    broker.controller.catch_up(session.deadline)
+    with broker.store.changed:
+        check_record(broker.store.metadata, record_type, wish)
+        if record_type == "create_topic":
+            planning.plan_topic(broker.store.metadata, wish, "", config.voters, config.max_partitions)
+        else:
+            planning.plan_partitions(broker.store.metadata, wish, config.voters, config.max_partitions)
+
+
+def _settings_of(session: KafkaSession, kind: int, name: str) -> list[Message]:
+    broker = session.broker
+    if kind == _TOPIC:
+        return settings.describe_topic(broker.topic(name, session.deadline).config)
+    if kind == _BROKER and name in ("", str(broker.config.node_id)):
+        return settings.describe_broker(broker.config) if name else []  # "" asks for what was set while running
+    raise KafkaError(Code.INVALID_REQUEST, "a broker describes only topics and itself")
