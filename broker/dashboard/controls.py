@@ -1,5 +1,6 @@
 """The two ways in which the page changes anything: the console, and the buttons that isolate and heal."""
 
+import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,8 @@ from client.connection import Connection
 from client.errors import MiniKafkaError, bad_request
 from client.messages import Refusal, Reply, Request
 from client.text_codec import TextCodec
+
+log = logging.getLogger("broker")
 
 _LONGEST_WAIT_MS = 10_000
 _MEMBER_SESSION_MS = 600_000
@@ -105,6 +108,7 @@ def _order(broker: KafkaBroker, node: int, action: str, argument: str | None) ->
             greeting = {**broker.identity.greeting(node), "fault": {"action": action, "argument": argument}}
             with Connection(*broker.config.peers[node], protocol="binary", timeout=_ORDER_PATIENCE) as connection:
                 connection.call(KafkaCommand.PEER_HELLO, body=greeting)
+            log.info("fault: told node %d to %s", node, "cut all its links" if action == "cut" else "heal its links")
     except MiniKafkaError as refusal:
         problem = refusal.message
     except OSError:

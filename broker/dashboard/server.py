@@ -21,6 +21,7 @@ log = logging.getLogger("broker")
 
 MAX_CONNECTIONS = 128  # an open page holds one
 _PORT_STEP = 100  # not 1: the next ports are those that the other nodes of a local cluster want
+_QUEUEING = 0.5
 _LINGER = 0.5
 
 
@@ -92,6 +93,8 @@ class Dashboard(socketserver.ThreadingTCPServer):
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         with self._changed:
+            # A browser loads the page over six connections, so a class that opens it at once must queue for a moment.
+            self._changed.wait_for(lambda: len(self._open) < MAX_CONNECTIONS or self._stopped, _QUEUEING)
             if len(self._open) < MAX_CONNECTIONS and not self._stopped:
                 self._open.add(request)
                 return True

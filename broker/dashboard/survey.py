@@ -30,9 +30,10 @@ class Answer(NamedTuple):
 class _Peer:
     view: Fields | None = None
     heard_at: float = -math.inf
-    failed_at: float = -math.inf
+    ended_at: float = -math.inf  # the last question, with or without an answer
     trouble: str | None = None
     asking: bool = False
+    slow: bool = False  # its last answer took longer than a survey waits
 
 
 def ask_peer(broker: KafkaBroker, node: int, question: str, arguments: Fields, patience: float) -> Fields:
@@ -64,19 +65,20 @@ class Survey:
             return {self._broker.config.node_id: own} | {node: self._answer(node) for node in self._peers}
 
     def _ask_all(self, arguments: Fields, now: float) -> list[_Peer]:
-        """Returns the peers that are worth waiting for: not one that is already late, or has just failed."""
+        """Returns the peers that are worth waiting for: not one that is late, or has just been late or failed."""
         awaited = []
         with self._changed:
             for node, peer in self._peers.items():
                 if not peer.asking:
                     threading.Thread(target=self._ask, args=(node, arguments), name=f"view-{node}", daemon=True).start()
                     peer.asking = True
-                    if peer.trouble is None or now - peer.failed_at > _CURRENT:
+                    if not (peer.trouble or peer.slow) or now - peer.ended_at > _CURRENT:
                         awaited.append(peer)
         return awaited
 
     def _ask(self, node: int, arguments: Fields) -> None:
         view, trouble, peer = None, "it does not answer", self._peers[node]
+        began = time.monotonic()
         try:
             view = ask_peer(self._broker, node, "view", arguments, _CURRENT)
         except MiniKafkaError as refusal:
@@ -85,11 +87,10 @@ class Survey:
             pass
         finally:
             with self._changed:
-                if view is None:
-                    peer.trouble, peer.failed_at = trouble, time.monotonic()
-                else:
-                    peer.view, peer.trouble, peer.heard_at = view, None, time.monotonic()
-                peer.asking = False
+                peer.trouble, peer.ended_at = trouble, time.monotonic()
+                if view is not None:
+                    peer.view, peer.trouble, peer.heard_at = view, None, peer.ended_at
+                peer.asking, peer.slow = False, peer.ended_at - began > _WAIT
                 self._changed.notify_all()
 
     def _answer(self, node: int) -> Answer:

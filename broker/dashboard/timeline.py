@@ -15,7 +15,8 @@ from collections import deque
 from broker.broker import KafkaBroker
 from broker.metadata.model import Fields
 
-KEPT = 150
+KEPT = 120
+KEPT_ROUTINE = 30  # rolls and cleaning are kept apart, or a busy topic would push an election out within seconds
 _LONGEST = 500
 _OUR_LEVEL = logging.INFO - 1  # lets INFO through, and is told apart from any level that the program sets
 _KINDS = {
@@ -36,6 +37,7 @@ class Timeline:
         self._parts = (broker, broker.raft, broker.store, broker.faults, broker.background)
         self._data_prefix = f"{broker.data.path}{os.sep}"
         self._events: deque[Fields] = deque(maxlen=KEPT)
+        self._routine: deque[Fields] = deque(maxlen=KEPT_ROUTINE)
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
         for tap in _TAPS:
@@ -48,14 +50,15 @@ class Timeline:
     def events(self) -> list[Fields]:
         """Oldest first."""
         with self._lock:
-            return list(self._events)
+            return sorted([*self._events, *self._routine], key=lambda event: event["id"])
 
     def offer(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.INFO and self._is_our_broker_calling():
             text = record.getMessage().replace(self._data_prefix, "")[:_LONGEST]
             event = {"time": int(record.created * 1000), "kind": _kind(record, text), "text": text}
+            kept = self._routine if event["kind"] in ("roll", "cleaning") else self._events
             with self._lock:
-                self._events.append({"id": next(self._numbers), **event})
+                kept.append({"id": next(self._numbers), **event})
 
     def _is_our_broker_calling(self) -> bool:
         """A log record does not say whose it is, but the call stack does. Lines are rare, so this may be slow."""

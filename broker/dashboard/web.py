@@ -108,6 +108,7 @@ class WebConnection(BaseHTTPRequestHandler):
     def _serve(self) -> None:
         path, _, query = self.path.partition("?")
         route = self._api.routes.get(path)
+        self.close_connection |= not path.startswith("/api/")  # only the polls are worth holding a thread for
         try:
             body = self._read_body()
             host = ",".join(self.headers.get_all("Host", []))

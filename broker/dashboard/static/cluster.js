@@ -40,14 +40,15 @@ function card(state, node, indexes, page) {
     h("p.state", {},
       h("b", {}, node.reachable ? STATES[raft.state] : "✕ Unreachable"),
       node.reachable && h("span", {}, `term ${raft.term}`)),
-    h("p.quiet", {}, summary(node)),
+    h("p.quiet.summary", {}, summary(node)),
     raft && h("ol.raft-log", { "aria-label": "Raft log" }, indexes.map((index) => entry(raft, index))),
     troubles(node).map((text) => h("p.bad", {}, text)));
 }
 
 function summary({ raft, reachable, age_ms }) {
   if (reachable) return `committed ${count(raft.commit_index)} of ${count(raft.last_index)}`;
-  return raft ? `${raft.state.toLowerCase()}, term ${raft.term}, ${Math.round(age_ms / 1000)} s ago` : "not heard from";
+  if (!raft) return "not heard from yet";
+  return `${count(Math.round(age_ms / 1000))} s ago: ${raft.state.toLowerCase()}, term ${raft.term}`;
 }
 
 function troubles({ raft, faults, reachable, trouble }) {

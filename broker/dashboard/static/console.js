@@ -1,7 +1,7 @@
 // One text command at a time, with the reply as netcat would show it. The arrow keys bring back earlier lines.
 
 import { post } from "./api.js";
-import { byId, draw, h } from "./dom.js";
+import { button, byId, draw, h } from "./dom.js";
 
 const MOST_KEPT = 50;
 
@@ -10,9 +10,13 @@ let sent = 0;
 let stepsBack = 0;
 let earlier = Promise.resolve(); // commands run in the order in which they were typed
 
-export function suggest(line) {
-  byId("command").value = line;
-  byId("command").focus();
+/** A button that puts `line` in the console, ready to be changed or sent. */
+export function suggestion(line) {
+  const fill = () => {
+    byId("command").value = line;
+    byId("command").focus();
+  };
+  return button(line, fill, { class: "command" });
 }
 
 export function startConsole(page) {

@@ -13,7 +13,7 @@ export const isInspected = (one) => open?.topic === one.topic && open?.partition
 
 export function openInspector(one, offset, page) {
   const node_id = isInspected(one) ? open.node_id : null;
-  open = { topic: one.topic, partition: one.partition, node_id, offset, records: null, location: null };
+  open = { topic: one.topic, partition: one.partition, node_id, offset, records: null, unseen: true };
   page.redraw();
   page.refresh();
 }
@@ -39,6 +39,8 @@ export async function refreshInspector(state, page) {
   if (outcome instanceof Error) Object.assign(open, { problem: outcome.message, records: null, version: null });
   else Object.assign(open, { problem: null, records: outcome });
   page.redraw();
+  if (open.unseen) document.querySelector(".inspector")?.scrollIntoView({ block: "nearest" });
+  open.unseen = false;
 }
 
 function isTextSelected() {
@@ -93,9 +95,7 @@ function controls(one, page) {
 }
 
 function table(one, records, page) {
-  if (records.length === 0) {
-    return h("p.quiet", {}, "No records here. Try ", h("code", {}, `PRODUCE ${one.topic} ${one.partition} hello`));
-  }
+  if (records.length === 0) return h("p.quiet", {}, "No records here yet.");
   const titles = ["Offset", "Time", "Epoch", "Key", "Value"];
   return h("table.records", {},
     h("thead", {}, h("tr", {}, titles.map((title) => h("th", { scope: "col" }, title)))),

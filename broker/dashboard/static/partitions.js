@@ -1,6 +1,6 @@
 // Each partition as a log, with its replicas and its groups beneath it on the same scale of offsets.
 
-import { suggest } from "./console.js";
+import { suggestion } from "./console.js";
 import { button, byId, draw, h } from "./dom.js";
 import { bytes, count, plural } from "./format.js";
 import { hostOf, ownNode } from "./header.js";
@@ -29,7 +29,7 @@ export function drawPartitions(state, page) {
   draw(byId("pager"), pager(state, page));
   if (state.partition_count === 0) return draw(byId("partitions"), firstSteps(state));
   const none = state.matching_count === 0 && h("p.quiet", {}, "No partition's name contains that.");
-  draw(byId("partitions"), none, state.partitions.map((one) => partition(one, page)));
+  draw(byId("partitions"), none, state.partitions.map((one) => partition(one, page)), secondStep(state));
 }
 
 function pager(state, page) {
@@ -45,7 +45,7 @@ function pager(state, page) {
 
 function firstSteps(state) {
   const own = ownNode(state);
-  const step = (line) => h("li", {}, button(line, () => suggest(line), { class: "command" }));
+  const step = (line) => h("li", {}, suggestion(line));
   return h("div.first-steps", {},
     h("h3", {}, "No topics yet"),
     h("p", {}, "In a terminal, run ", h("code", {}, `nc ${hostOf(state, own).replace(/[[\]]/g, "")} ${own.port}`),
@@ -53,6 +53,12 @@ function firstSteps(state) {
       " and type these lines. Or choose one, to put it in the console below."),
     h("ol", {}, ["CREATE_TOPIC orders 2", "PRODUCE orders auto key=alice two coffees", "JOIN_GROUP billing ann orders"]
       .map(step)));
+}
+
+function secondStep({ topic_count, partitions }) {
+  if (topic_count > 1 || partitions.length === 0 || partitions.some((one) => one.log_end !== 0)) return null;
+  const line = `PRODUCE ${partitions[0].topic} auto key=alice two coffees`;
+  return h("p.quiet.second-step", { key: "second step" }, "No records yet. Try ", suggestion(line));
 }
 
 /** Where offsets lie across the page: `at` places a point, and `between` a stretch. */
@@ -86,7 +92,7 @@ function partition(one, page) {
         h("span", {}, "high watermark ", h("b", { "data-bound": "high_watermark" }, count(one.high_watermark))),
         h("span", {}, "log end ", h("b", { "data-bound": "log_end" }, count(one.log_end))))),
     logLane(one, scale, page),
-    one.replicas.map((replica) => replicaLane(one, replica, scale)),
+    [...one.replicas].sort((a, b) => a.node_id - b.node_id).map((replica) => replicaLane(one, replica, scale)),
     one.groups.slice(0, MOST_MARKERS).map((group) => groupLane(one, group, scale)),
     hidden > 0 && h("p.quiet", { key: "more" }, `and ${plural(hidden, "more group")}`),
     open && inspector(one, page));

@@ -1,4 +1,4 @@
-// Tiles with the newest figure and the last minute. In a tile with two lines, the second is dashed.
+// Tiles with the newest figure and the last minute. In a tile with two lines, the second is dotted.
 
 import { byId, draw, h } from "./dom.js";
 import { brief, bytes, milliseconds } from "./format.js";
@@ -30,7 +30,7 @@ function drawTile({ title, show, series }, samples) {
   });
   const chart = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" };
   return h("div.panel.tile", {},
-    h("p.heading", {}, h("b", {}, title), h("small", {}, `peak ${show(peak)}`)),
+    h("p.heading", {}, h("b", {}, title), peak > 0 && h("small", {}, `peak ${show(peak)}`)),
     h("p.figures", {}, figures),
     h("svg", chart, names.map((name, place) => h(`path.series-${place}`, { d: line(samples, name, peak) }))));
 }

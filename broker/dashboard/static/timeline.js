@@ -17,5 +17,5 @@ function event({ id, time, kind, text }) {
   return h("li", { key: `${id} ${time}`, "data-kind": kind }, // ids start again when the broker does
     h("time.quiet", {}, clock(time)),
     h("span.kind", {}, kind === "isr" ? "ISR" : kind),
-    h("span", {}, text));
+    h("span", {}, text.replace(`${kind}: `, "")));
 }
