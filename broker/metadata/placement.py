@@ -42,14 +42,22 @@ def plan_partitions(metadata: ClusterMetadata, wish: Fields, voters: Sequence[in
 
 
 def place(metadata: ClusterMetadata, topic: Topic, count: int, voters: Sequence[int], limit: int) -> list[list[int]]:
-    """The replicas of `count` more partitions, preferred leader first: even within the topic, then across the
-    cluster."""
+    """The replicas of `count` more partitions, preferred leader first.
+
+    Brokers take turns to lead, within the topic and then across the cluster. A leader's followers come after it in the
+    ring of brokers, starting one further along each time, or one broker would inherit all of a dead one's partitions.
+    """
     wanted = topic.config.replicas
     nodes = sorted(metadata.alive) if len(metadata.alive) >= wanted else list(voters)
     holds = Counter(node for _, _, state in metadata.partitions() for node in state.replicas)
     leads = Counter(state.replicas[0] for _, _, state in metadata.partitions())
     holds_here = Counter(node for state in topic.partitions for node in state.replicas)
     leads_here = Counter(state.replicas[0] for state in topic.partitions)
+
+    def load(replicas: list[int]) -> tuple[int, ...]:
+        held_here, held = sum(holds_here[node] for node in replicas), sum(holds[node] for node in replicas)
+        return leads_here[replicas[0]], leads[replicas[0]], held_here, held
+
     placed: list[list[int]] = []
     for _ in range(count):
         with_room = [node for node in nodes if holds[node] < limit]
@@ -59,15 +67,16 @@ def place(metadata: ClusterMetadata, topic: Topic, count: int, voters: Sequence[
                 f"a broker holds at most {limit} partitions, and there is room for {len(placed)} more; "
                 f"ask for fewer, delete a topic, or raise --max-partitions",
             )
-        leader = min(with_room, key=lambda node: (leads_here[node], holds_here[node], leads[node]))
-        others = [node for node in with_room if node != leader]
-        # Vary who comes second, or one broker would inherit all of a dead one's partitions.
-        turn = leads[leader] % max(1, len(others))
-        others = others[turn:] + others[:turn]
-        chosen = sorted(others, key=lambda node: (holds_here[node], -leads_here[node], holds[node]))[: wanted - 1]
-        placed.append([leader, *(node for node in others if node in chosen)])
+        placed.append(min((_led_by(node, with_room, leads[node])[:wanted] for node in with_room), key=load))
         holds.update(placed[-1])
         holds_here.update(placed[-1])
-        leads[leader] += 1
-        leads_here[leader] += 1
+        leads[placed[-1][0]] += 1
+        leads_here[placed[-1][0]] += 1
     return placed
+
+
+def _led_by(leader: int, ring: list[int], turn: int) -> list[int]:
+    at = ring.index(leader)
+    others = ring[at + 1 :] + ring[:at]
+    turn %= max(1, len(others))
+    return [leader, *others[turn:], *others[:turn]]
