@@ -85,11 +85,12 @@ class Replica:
                 elif self.leadership is not None and not new_epoch:
                     self.leadership.update(state)
                 else:
+                    end = self.log.synced_end  # after a failed fsync, no follower could ever reach the log's end
                     if self.leadership is None:
-                        self._tenure_start = self.log.synced_end
-                    self.high_watermark = min(self.high_watermark, self.log.synced_end)
+                        self._tenure_start = end
+                    self.high_watermark = min(self.high_watermark, end)
                     self.leadership = Leadership(
-                        state, self.topic.config.min_isr, self._lag_limit, self.log.log_end, self.high_watermark, now
+                        state, self.topic.config.min_isr, self._lag_limit, end, self.high_watermark, now
                     )
                 if new_epoch:
                     self._shrunken.clear()
