@@ -1,0 +1,124 @@
+"""What must hold of the partitions' logs, checked from outside whenever one of them, or the metadata, changes.
+
+A record counts as committed from the moment that any leader's high watermark passes it. The checker then copies it to
+a log of its own, which no fault touches, and holds every replica to that.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from broker.replication.replica import Replica
+from broker.sim.check_metadata import MetadataChecker
+from broker.sim.log import Batch, MemoryLog
+from raft.sim import Violation
+from storage.batch import NewBatch
+
+Place = tuple[str, int]  # a topic and a partition
+
+
+def show(place: Place) -> str:
+    return f"{place[0]}/{place[1]}"
+
+
+@dataclass
+class Disk:
+    """One machine's partitions."""
+
+    logs: defaultdict[Place, MemoryLog]
+    synced: dict[Place, int] = field(default_factory=dict)  # each log's note of how far it was synced
+    unclean: bool = False  # as after a power cut under `--fsync never`: any log may be short
+    loss_untold: bool = False  # data is gone, and the broker has not yet had the chance to say so
+    stalled_until: float = 0.0  # nothing is copied to it before then
+    replicas: dict[Place, Replica] = field(default_factory=dict)  # open in the broker that is running, if one is
+
+
+@dataclass
+class History:
+    """The truth about one partition."""
+
+    committed: MemoryLog = field(default_factory=MemoryLog)
+    offsets: dict[bytes | None, int] = field(default_factory=dict)  # by value, since no two writes share one
+    shown: dict[int, int] = field(default_factory=dict)  # by epoch, the highest watermark that consumers could see
+    forgotten: int = 0  # some replica began its log here, and does not know who wrote what lies before
+    acknowledged: int = 0  # writes
+
+
+class RecordChecker:
+    def __init__(self, metadata: MetadataChecker) -> None:
+        self._metadata = metadata
+        self.disks: dict[int, Disk] = {}
+        self.histories: defaultdict[Place, History] = defaultdict(History)
+
+    def check_all(self) -> None:
+        for topic, number, _ in self._metadata.latest.partitions():
+            self.check((topic.name, number))
+
+    def check(self, place: Place) -> None:
+        history = self.histories[place]
+        replicas = [(disk.replicas[place], disk.logs[place]) for disk in self.disks.values() if place in disk.replicas]
+        for replica, log in replicas:
+            if replica.leadership is not None:
+                self._commit(place, log.between(history.committed.log_end, replica.high_watermark))
+                self._check_visible(place, replica, replica.leadership.state.epoch)
+        for replica, log in replicas:
+            if (offset := _first_difference(log, history.committed, replica.high_watermark)) is not None:
+                detail = f"broker {replica.node_id}'s {show(place)} is not what was committed at offset {offset}"
+                raise Violation("Replicas Agree", f"{detail}, below its high watermark of {replica.high_watermark}")
+        state = self._metadata.latest.topics[place[0]].partitions[place[1]]
+        for node in state.isr:
+            self._check_holds_all(place, node)
+        if state.leader is not None and state.leader not in state.isr:
+            raise Violation("In-Sync Replicas", f"broker {state.leader} leads {show(place)} from outside its ISR")
+
+    def acknowledged(self, place: Place, offset: int, batch: NewBatch) -> None:
+        """An acks=all write is about to get its OK. Once it is committed, `check` sees to it that it stays."""
+        history, values = self.histories[place], tuple(batch.records.unpack().values)
+        history.acknowledged += 1
+        if [found.values for found in history.committed.between(offset, offset + len(values))] != [values]:
+            detail = f"{values[0]!r} is acknowledged at offset {offset} of {show(place)}, but is not committed there"
+            raise Violation("Acknowledged Records", detail)
+
+    def consumed(self, place: Place, batches: Sequence[Batch]) -> None:
+        if batches and self.histories[place].committed.between(batches[0].offset, batches[-1].next_offset) != batches:
+            detail = f"a consumer read records from offset {batches[0].offset} of {show(place)} that are not committed"
+            raise Violation("Committed Reads", detail)
+
+    def forgot(self, place: Place, offset: int) -> None:
+        self.histories[place].forgotten = max(self.histories[place].forgotten, offset)
+
+    def _commit(self, place: Place, batches: list[Batch]) -> None:
+        history = self.histories[place]
+        for batch in batches:
+            earlier = history.offsets.get(batch.values[0])
+            if earlier is not None and earlier >= history.forgotten:
+                detail = f"{batch.values[0]!r} is committed at offsets {earlier} and {batch.offset} of {show(place)}"
+                raise Violation("No Duplicates", detail)
+            history.offsets[batch.values[0]] = batch.offset
+        history.committed.append_replicated(batches)
+
+    def _check_visible(self, place: Place, replica: Replica, epoch: int) -> None:
+        """A deposed leader that has not heard may still show its old watermark, so only earlier epochs count."""
+        if replica.knows_high_watermark():
+            shown = self.histories[place].shown
+            before = max((mark for then, mark in shown.items() if then <= epoch), default=0)
+            if replica.high_watermark < before:
+                detail = f"broker {replica.node_id} shows {replica.high_watermark} for {show(place)}, after {before}"
+                raise Violation("Watermark Never Falls", detail)
+            shown[epoch] = replica.high_watermark
+
+    def _check_holds_all(self, place: Place, node: int) -> None:
+        disk, committed = self.disks[node], self.histories[place].committed
+        offset = _first_difference(disk.logs[place], committed, committed.log_end)
+        if offset is not None and not disk.loss_untold:
+            detail = f"broker {node} is in the ISR of {show(place)}, without committed record {offset} on its disk"
+            raise Violation("In-Sync Replicas", detail)
+
+
+def _first_difference(log: MemoryLog, committed: MemoryLog, end: int) -> int | None:
+    """The first offset before `end` at which the synced part of `log` does not hold the committed record."""
+    ours, theirs = log.between(0, min(end, log.synced_end)), committed.between(log.log_start, end)
+    if ours == theirs and end <= committed.log_end:
+        return None
+    same = [batch.next_offset for batch, other in zip(ours, theirs) if batch == other]
+    return same[-1] if same else log.log_start

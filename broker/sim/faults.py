@@ -1,0 +1,212 @@
+"""The faults of a run. Any number of brokers may be down or cut off at once. But only so much data is destroyed as
+the design promises to survive: at any time, on fewer than `min_isr` replicas of a partition."""
+
+from collections import defaultdict
+
+from broker.sim.check_records import Place, show
+from broker.sim.node import Cluster, Machine
+from raft.sim.world import Action
+
+
+class Faults:
+    def __init__(self, cluster: Cluster) -> None:
+        self.active = False
+        self._cluster, self._world, self._network = cluster, cluster.world, cluster.network
+        self._random = cluster.world.random
+        self._hurt: defaultdict[Place, set[int]] = defaultdict(set)  # replicas that lost data and are not yet back
+        self._wiped = False
+        # A run has only some kinds of fault, so that each kind gets runs in which it strikes again and again.
+        kinds = [self._crash, self._crash, self._pause, self._isolate, self._cut_one_way, self._stall, self._flap]
+        kinds += [self._stop, self._cut_power, self._lose_data, self._damage, self._fail_fsync, self._wipe]
+        self._kinds = self._random.sample(kinds, self._random.choice([2, 4, len(kinds)]))
+        self._longest_calm = self._random.choice([1.5, 2.5, 4.0])
+        self._spite = self._random.choice([0.0, 0.3, 0.6])  # the chance that a fault follows a change of leader
+        self._leaders: dict[Place, int | None] = {}
+
+    def begin(self) -> None:
+        self.active = True
+        network, choose = self._network, self._random.choice
+        network.loss = choose([0.0, 0.01, 0.05])
+        network.duplication = choose([0.0, 0.05])
+        self._cluster.echoes = 0.3 if network.duplication else 0.0
+        network.straggling = choose([0.0, 0.02, 0.1])
+        network.delay = (0.001, choose([0.005, 0.03, 0.08]))
+        self._world.say(
+            f"* the network loses {network.loss:.0%} of messages, repeats {network.duplication:.0%}, "
+            f"and delays {network.straggling:.0%} by up to {network.straggler_delay:g} s"
+        )
+        self._later(0.5, 1.5, self._strike)
+        self._watch_leaders()
+
+    def end(self) -> None:
+        self.active = False
+        self._world.say("* all faults end")
+        self._network.heal()
+        self._cluster.echoes = 0.0
+        for machine in self._cluster.machines.values():
+            machine.disk.stalled_until = 0.0
+            for log in machine.disk.logs.values():
+                log.next_sync_fails = False
+            if machine.broker.leaving:
+                self._crash(machine, "is stopped")
+            if any(log.failure for log in machine.disk.logs.values()):
+                self._crash(machine, "is shut down, to have its disk seen to")
+            self._resume(machine)
+            self._restart(machine)
+
+    def _later(self, soonest: float, latest: float, action: Action) -> None:
+        self._world.after(self._random.uniform(soonest, latest), lambda: action() if self.active else None)
+
+    def _strike(self) -> None:
+        self._later(0.1, self._longest_calm, self._strike)
+        leaders = [state.leader for _, _, state in self._cluster.metadata_checker.latest.partitions() if state.leader]
+        victim = self._cluster.machines[self._random.choice(self._cluster.voters + leaders)]
+        self._random.choice(self._kinds)(victim)
+
+    def _watch_leaders(self) -> None:
+        """A second failover, before the first has settled, is what forks logs."""
+        self._later(0.1, 0.3, self._watch_leaders)
+        for topic, number, state in self._cluster.metadata_checker.latest.partitions():
+            before, self._leaders[topic.name, number] = self._leaders.get((topic.name, number)), state.leader
+            if before and state.leader not in (None, before) and self._random.random() < self._spite:
+                self._random.choice(self._kinds)(self._cluster.machines[self._random.choice(state.isr)])
+
+    # Processes
+
+    def _crash(self, machine: Machine, how: str = "crashes", down_seconds: float | None = None) -> None:
+        if not machine.broker.dead:
+            self._world.say(f"* broker {machine.node_id} {how}")
+            machine.crash()
+            self._later(0, down_seconds or self._random.choice([0.3, 4.0]), lambda: self._restart(machine))
+
+    def _stop(self, machine: Machine) -> None:
+        """Ctrl-C: it asks to be counted out, and does not wait long for the answer."""
+        broker = machine.broker
+        if broker.ready and not broker.dead:
+            broker.spawn(broker.leave())
+            self._later(0.05, 0.5, lambda: self._crash(machine, "is stopped") if machine.broker is broker else None)
+
+    def _restart(self, machine: Machine) -> None:
+        if machine.broker.dead:
+            self._world.say(f"* broker {machine.node_id} restarts")
+            machine.start()
+
+    def _pause(self, machine: Machine) -> None:
+        if not machine.broker.dead and not machine.broker.paused:
+            self._world.say(f"* broker {machine.node_id} is paused")
+            machine.broker.paused = True
+            machine.raft.pause()
+            self._later(0.1, 4.0, lambda: self._resume(machine))
+
+    def _resume(self, machine: Machine) -> None:
+        if machine.broker.paused and not machine.broker.dead:
+            self._world.say(f"* broker {machine.node_id} resumes")
+            machine.broker.resume()
+            machine.raft.resume()
+
+    def _stall(self, machine: Machine) -> None:
+        """Raft has its own threads and links, so a broker can fall behind, and yet be heard from and made leader."""
+        seconds = self._random.uniform(0.5, 5.0)
+        for each in list(self._cluster.machines.values()) if self._random.random() < 0.3 else [machine]:
+            self._world.say(f"* broker {each.node_id} copies nothing for {seconds:.1f} s")
+            each.disk.stalled_until = max(each.disk.stalled_until, self._world.now + seconds)
+
+    def _flap(self, machine: Machine) -> None:
+        """Leaders take turns while nothing is copied, so that each writes an epoch that the others lack."""
+
+        def bounce() -> None:
+            if self._world.now < until:
+                self._later(0.1, 0.2, bounce)
+                for each in machines:
+                    replica, log = each.disk.replicas.get(place), each.disk.logs.get(place)
+                    if replica and log and replica.leads_in(log.last_epoch) and log.synced_end > replica.high_watermark:
+                        self._crash(each, down_seconds=0.1)
+
+        machines = list(self._cluster.machines.values())
+        if machine.disk.logs and all(each.disk.stalled_until < self._world.now for each in machines):
+            place, until = self._random.choice(list(machine.disk.logs)), self._world.now + self._random.uniform(2, 9)
+            self._world.say(f"* no broker copies anything for {until - self._world.now:.1f} s")
+            for each in machines:
+                each.disk.stalled_until = until
+            bounce()
+
+    # The network
+
+    def _isolate(self, machine: Machine) -> None:
+        others = [node for node in self._cluster.voters if node != machine.node_id]
+        pairs = {(machine.node_id, node) for node in others} | {(node, machine.node_id) for node in others}
+        self._cut(pairs, f"around broker {machine.node_id}")
+
+    def _cut_one_way(self, machine: Machine) -> None:
+        other = self._random.choice([node for node in self._cluster.voters if node != machine.node_id])
+        sender, to = self._random.sample([machine.node_id, other], 2)
+        self._cut({(sender, to)}, f"from broker {sender} to broker {to}")
+
+    def _cut(self, pairs: set[tuple[int, int]], where: str) -> None:
+        def mend() -> None:
+            self._world.say(f"* the cut {where} is mended")
+            self._network.cuts -= pairs
+
+        if pairs := pairs - self._network.cuts:
+            self._world.say(f"* the network is cut {where}")
+            self._network.cuts |= pairs
+            self._later(0.5, 5.0, mend)
+
+    # Disks
+
+    def _cut_power(self, machine: Machine) -> None:
+        """As under `--fsync never`. No broker that it strikes can vouch for its logs, though most are whole."""
+        struck = list(self._cluster.machines.values()) if self._random.random() < 0.5 else [machine]
+        for each in struck:
+            self._crash(each, "loses power")
+            each.disk.unclean = True
+        self._lose_data(machine)
+
+    def _lose_data(self, machine: Machine) -> None:
+        self._crash(machine)
+        for place, log in machine.disk.logs.items():
+            if log.batches and self._may_hurt(place, machine):
+                self._hurt[place].add(machine.node_id)
+                machine.disk.loss_untold = True
+                log.truncate(self._random.choice(log.batches[-6:]).offset)
+                self._world.say(f"* broker {machine.node_id} loses {show(place)} from offset {log.log_end} on")
+        if self._random.random() < 0.4:  # so that it stays short for a while
+            self._stall(machine)
+
+    def _damage(self, machine: Machine) -> None:
+        """Nobody knows until the record is read."""
+        for place, log in machine.disk.logs.items():
+            committed = self._cluster.record_checker.histories[place].committed.batches
+            candidates = [batch for batch in log.batches[-6:] if batch in committed]
+            if candidates and not log.is_damaged() and self._may_hurt(place, machine):
+                self._hurt[place].add(machine.node_id)
+                batch = log.damaged = self._random.choice(candidates)
+                self._world.say(f"* a bit flips at offset {batch.offset} of broker {machine.node_id}'s {show(place)}")
+
+    def _fail_fsync(self, machine: Machine) -> None:
+        if not machine.broker.dead:
+            self._world.say(f"* broker {machine.node_id}'s disk begins to fail its fsyncs")
+            for log in machine.disk.logs.values():
+                log.next_sync_fails = True
+            self._later(0.5, 4.0, lambda: self._crash(machine, "is shut down, to have its disk seen to"))
+
+    def _wipe(self, machine: Machine) -> None:
+        """Once in a run: Raft itself survives only one lost disk at a time."""
+        places = list(machine.disk.logs)
+        if not self._wiped and all(self._may_hurt(place, machine) for place in places):
+            self._wiped = True
+            self._crash(machine)
+            self._world.say(f"* broker {machine.node_id}'s disk is replaced by an empty one")
+            machine.raft.wipe()
+            machine.replace_disk()
+            machine.disk.loss_untold = True
+            for place in places:
+                self._hurt[place].add(machine.node_id)
+
+    def _may_hurt(self, place: Place, machine: Machine) -> bool:
+        topic = self._cluster.metadata_checker.latest.topics[place[0]]
+        for node in topic.partitions[place[1]].isr:
+            disk = self._cluster.machines[node].disk
+            if not disk.loss_untold and not disk.logs[place].is_damaged():
+                self._hurt[place].discard(node)
+        return len(self._hurt[place] | {machine.node_id}) < topic.config.min_isr

@@ -1,0 +1,209 @@
+"""One simulated broker. `Machine` outlives a crash. `SimBroker` is one run of the program on it, and mirrors
+cluster/store.py, link.py and registration.py."""
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from broker.cluster.identity import Identity
+from broker.config import BrokerConfig, Timing
+from broker.metadata import records, snapshot
+from broker.metadata.model import Fields
+from broker.metadata.view import ClusterMetadata
+from broker.sim.check_metadata import MetadataChecker
+from broker.sim.check_records import Disk, RecordChecker
+from broker.sim.log import MemoryLog
+from broker.sim.office import Office
+from broker.sim.partitions import Partitions
+from broker.sim.tasks import Process, Signal, Task
+from client.errors import MiniKafkaError
+from raft import RaftRecord
+from raft.messages import Message
+from raft.sim import Network, SafetyChecker, SimNode, World
+from raft.state import RaftLimits
+from storage.data_directory import DataDirectory
+
+PATIENCE = 1.0  # for one request. A real broker waits longer; giving up early leaves more requests adrift
+
+
+class Cluster:
+    """The machines, what lies between them, and the checkers that watch them."""
+
+    def __init__(self, world: World, size: int, timing: Timing, snapshot_every: int) -> None:
+        self.world, self.timing, self.snapshot_every = world, timing, snapshot_every
+        self.network = Network(world)
+        self.echoes = 0.0  # the chance that a follower's fetch arrives a second time, seconds later
+        self.voters = list(range(1, size + 1))
+        self.raft_checker = SafetyChecker()
+        self.metadata_checker = MetadataChecker(world)
+        self.record_checker = RecordChecker(self.metadata_checker)
+        self.machines = {node: Machine(self, node) for node in self.voters}
+
+    def broker(self, node: int) -> "SimBroker":
+        """Its latest run, which may be dead."""
+        return self.machines[node].broker
+
+    def any_broker(self) -> "SimBroker":
+        return self.broker(self.world.random.choice(self.voters))
+
+
+@dataclass
+class Directory:
+    """As much of a DataDirectory as Identity needs."""
+
+    directory_id: str
+    cluster_id: str | None = None
+    notes: dict[str, Fields] = field(default_factory=dict)
+
+    def read_note(self, name: str) -> Fields | None:
+        return self.notes.get(name)
+
+    def write_note(self, name: str, note: Fields) -> None:
+        self.notes[name] = note
+
+
+class Machine:
+    broker: "SimBroker"
+
+    def __init__(self, cluster: Cluster, node_id: int) -> None:
+        self.cluster, self.node_id = cluster, node_id
+        self.runs = 0
+        self.raft = SimNode(
+            node_id, cluster.voters, cluster.world, cluster.raft_checker, self._send, lambda: self.broker,
+            timing=cluster.timing.raft, limits=RaftLimits(keep_records=2), snapshot_every=cluster.snapshot_every,
+            on_turn=lambda output: self.broker.office.on_raft_change(),
+        )  # fmt: skip
+        self.replace_disk()
+
+    def replace_disk(self) -> None:
+        self.directory = Directory(f"disk-{self.node_id}.{self.runs}")
+        self.disk = self.cluster.record_checker.disks[self.node_id] = Disk(defaultdict(MemoryLog))
+
+    def start(self) -> None:
+        self.runs += 1
+        self.broker = SimBroker(self)
+        self.raft.start()
+        self.broker.spawn(self.broker.office.tick())
+        self.broker.spawn(self.broker.live())
+
+    def crash(self) -> None:
+        """Of what was written and not synced, any part may have reached the disk."""
+        self.broker.dead = True
+        self.raft.crash()
+        self.disk.replicas = {}
+        for log in self.disk.logs.values():
+            log.recover(self.cluster.world.random.randint(log.synced_end, log.log_end))
+
+    def _send(self, to: int, message: Message) -> None:
+        claim, peer = self.broker.identity.claim(), self.cluster.machines[to]
+
+        def deliver() -> None:
+            if not peer.broker.dead and peer.broker.identity.accepts(self.node_id, claim):
+                peer.raft.receive(message)
+
+        self.cluster.network.send(self.node_id, to, deliver)
+
+
+class SimBroker(Process):
+    def __init__(self, machine: Machine) -> None:
+        cluster = self.cluster = machine.cluster
+        super().__init__(cluster.world, cluster.network, machine.node_id)
+        self.node_id, self.raft, self.timing = machine.node_id, machine.raft, cluster.timing
+        self.directory, self.disk = machine.directory, machine.disk
+        self.subject = {"node_id": self.node_id, "incarnation": f"run-{machine.runs}"}
+        self.identity = Identity(_config(self.node_id), cast(DataDirectory, self.directory), self.raft.forget_peer)
+        self.metadata = ClusterMetadata()
+        self.applied = Signal(self.world)
+        self.ready = self.leaving = False
+        self.office = Office(self)
+        self.partitions = Partitions(self)
+
+    # Raft's state machine
+
+    def apply(self, record: RaftRecord) -> object:
+        refusal = records.apply_record(self.metadata, record.index, record.type, record.data)
+        if self.cluster.metadata_checker.applied(self.node_id, self.metadata, record, refusal is None):
+            self.cluster.record_checker.check_all()
+        self._on_applied()
+        return refusal
+
+    def snapshot(self) -> dict[str, bytes]:
+        return snapshot.take_snapshot(self.metadata)
+
+    def restore(self, index: int, files: dict[str, bytes]) -> None:
+        self.metadata = snapshot.load_snapshot(index, files)
+        self.cluster.metadata_checker.compare(self.node_id, self.metadata)
+        self._on_applied()
+
+    def _on_applied(self) -> None:
+        for node, directory in self.metadata.directories.items():
+            self.identity.learn(node, directory)
+        self.applied.set()
+
+    # The way to the controller
+
+    def ask(self, operation: Callable[..., Task[int]], *arguments: Any) -> Task[int]:
+        """One try at a method of Office. When it returns, this broker's own metadata shows the outcome."""
+        status = self.raft.status()
+        if status is None or status.leader is None:
+            raise MiniKafkaError("NO_CONTROLLER", "no controller is known")
+        controller = self.cluster.broker(status.leader)
+        if controller is self:
+            index = yield from operation(self.office, *arguments)
+        else:
+            index = yield from self.call(controller, lambda: operation(controller.office, *arguments), PATIENCE)
+        if not (yield from self.applied.wait_for(lambda: self.metadata.applied_index >= index, PATIENCE)):
+            raise MiniKafkaError("OUTCOME_UNKNOWN", "this broker has not yet seen the result")
+        return index
+
+    def change(self, record_type: str, data: Fields) -> Task[int]:
+        return self.ask(Office.change, record_type, data)
+
+    def insist(self, operation: Callable[..., Task[int]], *arguments: Any) -> Task[int]:
+        while True:
+            with contextlib.suppress(MiniKafkaError):
+                return (yield from self.ask(operation, *arguments))
+            yield self.sleep(self.timing.heartbeat)
+
+    # A broker's life
+
+    def live(self) -> Task[None]:
+        yield from self._introduce()
+        addresses = {**self.subject, "host": "simulated", "port": self.node_id, "admin_port": None}
+        yield from self.insist(Office.change, "register_broker", {**addresses, "lost": self.partitions.open_all()})
+        self.disk.unclean = self.disk.loss_untold = False
+        self.partitions.start()
+        self.ready = True
+        while not self.leaving:
+            with contextlib.suppress(MiniKafkaError):
+                if self.metadata.brokers[self.node_id].incarnation != self.subject["incarnation"]:
+                    yield from self.change("register_broker", {**addresses, "lost": {}})  # our last run's came late
+                else:
+                    self.spawn(self._beat())
+            yield self.sleep(self.timing.beat)
+
+    def leave(self) -> Task[None]:
+        self.leaving = True
+        with contextlib.suppress(MiniKafkaError):
+            yield from self.change("broker_down", {**self.subject, "reason": "it was stopped"})
+
+    def _beat(self) -> Task[None]:
+        with contextlib.suppress(MiniKafkaError):
+            yield from self.ask(Office.beat, self.node_id, self.subject["incarnation"])
+
+    def _introduce(self) -> Task[None]:
+        if self.directory.cluster_id is None:
+            admission = {"node_id": self.node_id, "directory_id": self.directory.directory_id}
+            yield from self.insist(Office.change, "admit_directory", admission)
+        yield from self.insist(Office.catch_up)
+        if self.metadata.cluster_id is None:
+            yield from self.insist(Office.change, "create_cluster", {"cluster_id": f"made-by-{self.node_id}"})
+        self.directory.cluster_id = self.metadata.cluster_id
+
+
+@functools.cache
+def _config(node_id: int) -> BrokerConfig:
+    return BrokerConfig(node_id=node_id)

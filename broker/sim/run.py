@@ -1,0 +1,167 @@
+"""One seeded run: a cluster starts, clients work while faults strike, then all is healed and must work again."""
+
+import logging
+import string
+from collections.abc import Callable
+
+from broker.config import Timing
+from broker.sim.check_metadata import GROUP
+from broker.sim.check_records import show
+from broker.sim.clients import Clients
+from broker.sim.faults import Faults
+from broker.sim.members import SESSION_SECONDS, SimMember
+from broker.sim.node import Cluster
+from raft.sim import Violation, World
+from raft.sim.run import Result
+
+FAULT_SECONDS = 9.0
+RECOVERY_SECONDS = 40.0
+
+_SHAPES = [(1, 1), (2, 1), (3, 1), (2, 2), (3, 2), (3, 2), (3, 3)]  # replicas and min_isr
+
+
+def simulate(seed: int) -> Result:
+    def silence(record: logging.LogRecord) -> bool:  # the trace says it all, and in simulated time
+        return False
+
+    run = Run(seed)
+    logging.getLogger("broker").addFilter(silence)
+    try:
+        run.play()
+    except Exception as error:
+        failure = error if isinstance(error, Violation) else Violation("No Exceptions", repr(error))
+        if failure is not error:
+            failure.__cause__ = error
+        return Result(run.world.trace, failure, run.world.report(failure, f"python3 -m broker.sim --seed {seed}"))
+    finally:
+        logging.getLogger("broker").removeFilter(silence)
+    return Result(run.world.trace, None, f"seed {seed}: every rule held; {run.totals()}")
+
+
+def failure_report(seed: int) -> str | None:
+    result = simulate(seed)
+    return None if result.failure is None else result.report
+
+
+class Run:
+    def __init__(self, seed: int) -> None:
+        self.world = World(seed)
+        choose = self.world.random.choice
+        timing = Timing(heartbeat=0.3, replica_lag=choose([1.5, 3.0]), preferred_leader=choose([0.3, 1.5]))
+        self.cluster = Cluster(self.world, choose([3] * 8 + [4, 5]), timing, snapshot_every=choose([8, 25, 1000]))
+        self.clients = Clients(self.cluster)
+        self.faults = Faults(self.cluster)
+        self.members: list[SimMember] = []
+        self._names = iter(string.ascii_uppercase)
+        self._assignor = choose(["sticky", "sticky", "range"])
+        self._acknowledged: dict[tuple[str, int], int] = {}  # the writes to each partition, when the faults ended
+
+    def play(self) -> None:
+        for machine in self.cluster.machines.values():
+            machine.start()
+        self._await(self._missing_broker)
+        self._set_clients_going()
+        self.faults.begin()
+        self.world.run(FAULT_SECONDS)
+        self.faults.end()
+        histories = self.cluster.record_checker.histories
+        self._acknowledged = {place: history.acknowledged for place, history in histories.items()}
+        self._await(lambda: self._missing_broker() or self._ailing_partition() or self._unsettled_group())
+        self.clients.writing = False
+        self._await(self._lagging_replica)
+        self.world.say("every ISR is full, writes succeed, the replicas are alike, and the group has settled")
+
+    def totals(self) -> str:
+        histories = self.cluster.record_checker.histories.values()
+        return (
+            f"records committed: {sum(history.committed.log_end for history in histories)}, "
+            f"batches read: {self.clients.reads}, metadata records: {len(self.cluster.raft_checker.committed)}"
+        )
+
+    # The workload
+
+    def _set_clients_going(self) -> None:
+        chance, clients = self.world.random, self.clients
+        partitions = chance.choice([1, 2])
+        for name, count, (replicas, min_isr) in [("orders", partitions, (3, 2)), ("audit", 1, chance.choice(_SHAPES))]:
+            options = {"replicas": replicas, "min_isr": min_isr, "retention_bytes": chance.choice([None, None, 0, 4])}
+            self.world.say(f"{name} will have " + " ".join(f"{k}={v}" for k, v in options.items() if v is not None))
+            clients.spawn(clients.administer("create_topic", {"topic": name, "partitions": count, "options": options}))
+        self._await(lambda: None if len(self.cluster.metadata_checker.latest.topics) == 2 else "a topic is missing")
+        if chance.random() < 0.5:
+            growth = clients.administer("add_partitions", {"topic": "orders", "total": partitions + 1})
+            self.world.after(chance.uniform(0, FAULT_SECONDS), lambda: clients.spawn(growth))
+        clients.spawn(clients.consume())
+        self._add_member()
+        for _ in range(chance.choice([1, 3, 6])):
+            self.world.after(chance.uniform(0, FAULT_SECONDS - SESSION_SECONDS), self._disturb_group)
+
+    def _add_member(self) -> None:
+        topics = self.world.random.choice([["orders"], ["audit", "orders"], ["audit", "orders"]])
+        member = SimMember(self.cluster, next(self._names), topics, self._assignor)
+        self.members.append(member)
+        member.spawn(member.live())
+
+    def _disturb_group(self) -> None:
+        chance = self.world.random
+        if len(self.members) < chance.choice([2, 2, 3]):
+            self._add_member()
+            return
+        member, fate = chance.choice(self.members), chance.choice(["leaves", "crashes", "stalls", "stalls"])
+        self.world.say(f"* member {member.name} {fate}")
+        if fate == "stalls":
+            member.paused = True
+            self.world.after(chance.uniform(1, SESSION_SECONDS + 2), member.resume)
+            return
+        self.members.remove(member)
+        member.leaving = True
+        if fate == "crashes":
+            member.vanish()
+
+    # Progress. Each of these says what is still amiss, or None.
+
+    def _await(self, amiss: Callable[[], str | None]) -> None:
+        deadline = self.world.now + RECOVERY_SECONDS
+        while (problem := amiss()) is not None:
+            if self.world.now > deadline:
+                raise Violation("Progress", f"after {RECOVERY_SECONDS:g} s without a fault, {problem}")
+            self.world.run(0.1)
+
+    def _missing_broker(self) -> str | None:
+        alive = self.cluster.metadata_checker.latest.alive
+        missing = [node for node in self.cluster.voters if node not in alive or not self.cluster.broker(node).ready]
+        return f"broker {missing[0]} is not serving" if missing else None
+
+    def _ailing_partition(self) -> str | None:
+        for topic, number, state in self.cluster.metadata_checker.latest.partitions():
+            place = (topic.name, number)
+            if state.isr != state.replicas:
+                return f"the ISR of {show(place)} is {list(state.isr)}, not {list(state.replicas)}"
+            if state.leader != state.replicas[0]:
+                return f"{show(place)} is not back with its preferred leader"
+            if self.cluster.record_checker.histories[place].acknowledged == self._acknowledged.get(place, 0):
+                return f"no write to {show(place)} has been acknowledged"
+        return None
+
+    def _unsettled_group(self) -> str | None:
+        metadata = self.cluster.metadata_checker.latest
+        listed = sorted(metadata.groups[GROUP].members) if GROUP in metadata.groups else []
+        if listed != [member.name for member in self.members]:
+            return f"the group has members {listed}, not {[member.name for member in self.members]}"
+        wanted = {topic for member in self.members for topic in member.topics}
+        expected = sorted((topic.name, number) for topic, number, _ in metadata.partitions() if topic.name in wanted)
+        if sorted(place for member in self.members for place in member.reading) != expected:
+            return "the group does not read each of its partitions once"
+        if any(member.owned.keys() != member.target for member in metadata.groups[GROUP].members.values()):
+            return "the group is still rebalancing"
+        return None
+
+    def _lagging_replica(self) -> str | None:
+        for topic, number, state in self.cluster.metadata_checker.latest.partitions():
+            place = (topic.name, number)
+            end = self.cluster.record_checker.histories[place].committed.log_end
+            for node in state.replicas:
+                replica = self.cluster.machines[node].disk.replicas.get(place)
+                if replica is None or replica.log is None or not replica.high_watermark == replica.log.log_end == end:
+                    return f"broker {node}'s {show(place)} does not end, all committed, at offset {end}"
+        return None

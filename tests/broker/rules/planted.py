@@ -1,0 +1,181 @@
+"""Well-known ways to get replication and groups wrong. Each patches the real rules, and names what should catch it."""
+
+from dataclasses import replace
+
+from broker.groups.group import Group
+from broker.metadata import elections, snapshot
+from broker.metadata.controller import Controller
+from broker.replication import replica
+from broker.replication.leadership import Leadership
+from broker.replication.replica import Replica
+from storage.producers import ProducerTable
+
+PLANTED = {}
+
+
+def breaks(*rules):
+    def register(plant):
+        plant.breaks = rules
+        PLANTED[plant.__name__] = plant
+        return plant
+
+    return register
+
+
+@breaks("In-Sync Replicas")
+def truncates_to_the_watermark(patch):
+    update = Replica.update
+
+    def update_and_cut(self, state, now):
+        new_epoch = state and (self.state is None or self.state.epoch != state.epoch)
+        update(self, state, now)
+        if new_epoch and self.leadership is None and self.log and not self.problem:
+            self.log.truncate(self.high_watermark)
+
+    patch.setattr(Replica, "update", update_and_cut)
+
+
+@breaks("Replicas Agree", "In-Sync Replicas")
+def exchanges_epochs_only_once(patch):
+    """After one correction in an epoch, the follower is taken to agree."""
+    position, follow, corrected = Replica.position, Replica.follow, {}
+
+    def note_correction(self, asked, answer):
+        end = self.log.log_end
+        follow(self, asked._replace(last_epoch=self.log.last_epoch), answer)
+        if self.log.log_end < end:
+            corrected[self] = asked.epoch
+
+    def position_without_epoch(self, leader):
+        asked = position(self, leader)
+        return asked._replace(last_epoch=-1) if asked and corrected.get(self) == asked.epoch else asked
+
+    patch.setattr(Replica, "position", position_without_epoch)
+    patch.setattr(Replica, "follow", note_correction)
+
+
+@breaks("Replicas Agree", "In-Sync Replicas")
+def never_looks_for_divergence(patch):
+    patch.setattr(replica, "find_divergence", lambda leader_log, last_epoch, end: None)
+
+
+@breaks("Acknowledged Records")
+def acknowledges_before_replication(patch):
+    patch.setattr(Replica, "is_committed", lambda self, end, tenure: self.log.synced_end >= end)
+
+
+@breaks("In-Sync Replicas")
+def reports_unsynced_data(patch):
+    position = Replica.position
+
+    def position_at_log_end(self, leader):
+        asked = position(self, leader)
+        return asked and asked._replace(offset=self.log.log_end)
+
+    patch.setattr(Replica, "position", position_at_log_end)
+    patch.setattr(Replica, "_sync_or_note_problem", lambda self: None)
+
+
+@breaks("In-Sync Replicas")
+def elects_outside_the_isr(patch):
+    choose = elections.choose_leader
+    patch.setattr(elections, "choose_leader", lambda state, alive: choose(replace(state, isr=state.replicas), alive))
+
+
+@breaks("In-Sync Replicas")
+def ignores_proposed_isr_members(patch):
+    advance = Leadership.advance_high_watermark
+
+    def advance_without_them(self, leader_end):
+        proposed, self.proposed_isr = self.proposed_isr, None
+        advance(self, leader_end)
+        self.proposed_isr = proposed
+
+    patch.setattr(Leadership, "advance_high_watermark", advance_without_them)
+
+
+@breaks("In-Sync Replicas", "Replicas Agree")
+def ignores_the_epoch_in_a_fetch(patch):
+    """Neither end minds that a request, or its answer, is from another epoch."""
+
+    def in_own_epoch(self, position):
+        return position._replace(epoch=self.state.epoch) if self.state else position
+
+    note_fetch, read, follow = Replica.note_fetch, Replica.read_for_follower, Replica.follow
+    patch.setattr(Replica, "leads_in", lambda self, epoch: self.leadership is not None)
+    patch.setattr(
+        Replica, "note_fetch", lambda self, node, at, now: note_fetch(self, node, in_own_epoch(self, at), now)
+    )
+    patch.setattr(Replica, "read_for_follower", lambda self, at, limit: read(self, in_own_epoch(self, at), limit))
+    patch.setattr(Replica, "follow", lambda self, at, answer: follow(self, in_own_epoch(self, at), answer))
+
+
+@breaks("In-Sync Replicas")
+def trusts_a_replica_that_lost_data(patch):
+    patch.setattr(
+        elections, "after_data_loss", lambda state, node, alive: elections.after_restart(state, node, 9, alive)
+    )
+
+
+@breaks("In-Sync Replicas")
+def trusts_the_first_suspect_to_report(patch):
+    def trust_first(state, alive):
+        return replace(state, isr=(state.reports[0][0],), reports=(), suspects=()) if state.reports else state
+
+    patch.setattr(elections, "_trust_longest_log", trust_first)
+
+
+@breaks("In-Sync Replicas")
+def cuts_back_to_nothing_for_a_leader_that_started_over(patch):
+    note_fetch = Replica.note_fetch
+
+    def answer_with_no_epoch(self, node, position, now):
+        answer = note_fetch(self, node, position, now)
+        if answer and answer.restart_at is not None and position.offset >= answer.restart_at:
+            return replica.LeaderAnswer(answer.high_watermark, diverging=self.log.end_of_epoch(position.last_epoch))
+        return answer
+
+    patch.setattr(Replica, "note_fetch", answer_with_no_epoch)
+
+
+@breaks("Watermark Never Falls")
+def shows_a_new_leaders_watermark_at_once(patch):
+    patch.setattr(Replica, "knows_high_watermark", lambda self: self.leadership is not None)
+
+
+@breaks("No Duplicates")
+def appends_every_retry(patch):
+    patch.setattr(ProducerTable, "check", lambda self, origin, records, may_start_anywhere: None)
+
+
+@breaks("Single Owner")
+def grants_a_partition_before_it_is_let_go(patch):
+    advance = Group.advance
+
+    def take_away_at_once(self):
+        for member in self.members.values():
+            member.owned = {partition: since for partition, since in member.owned.items() if partition in member.target}
+        advance(self)
+
+    patch.setattr(Group, "advance", take_away_at_once)
+
+
+@breaks("Single Owner")
+def takes_any_heartbeat_as_letting_go(patch):
+    patch.setattr(Group, "releasable", lambda self, name, generation: sorted(self.members[name].revoking))
+
+
+@breaks("Owners Commit")
+def commits_without_the_ownership_check(patch):
+    patch.setattr(Group, "check_owner", lambda self, name, partition, generation: None)
+
+
+@breaks("Same Metadata")
+def leaves_the_offsets_out_of_a_snapshot(patch):
+    take = snapshot.take_snapshot
+    patch.setattr(snapshot, "take_snapshot", lambda metadata: {**take(metadata), snapshot.OFFSETS_FILE: b""})
+
+
+@breaks("Progress")
+def never_expires_a_member(patch):
+    patch.setattr(Controller, "_expire_members", lambda self, metadata, now: [])
