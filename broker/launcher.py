@@ -9,6 +9,7 @@ import re
 import sys
 import threading
 import time
+from collections import deque
 from pathlib import Path
 
 from broker.config import BrokerConfig
@@ -34,14 +35,14 @@ _MOST_ROWS = 30
 # The launcher says these things itself, once for all the nodes.
 _NEVER_SHOWN = re.compile(r"In another terminal|Dashboard: |broker \d+ has started")
 _NOT_SHOWN_AT_START = re.compile(
-    r"node \d+ (hears|stands|votes|follows|is elected|steps down)|Mini-Kafka broker|recovery: opened|error: "
-    r"|broker \d+ is (down|heard)|\S+: (broker \d+ leads|no replica can lead|the in-sync)"
+    r"node \d+ (hears|stands|votes|follows|is elected|steps)|Mini-K|recovery: opened|error"
 )
+_NEWS = re.compile(r"broker \d+ is |topic |group |and \d+ more|\S+: (broker \d+ leads|no replica can|the in-sync)")
 
 
 def main(arguments: list[str]) -> int:
     options = _parse(arguments)
-    console, stop = Console(), StopRequest()
+    console, stop = Console(options.nodes), StopRequest()
     passed_on = ["--fsync", options.fsync, "--election-ms", "-".join(map(str, options.election_ms))]
     for name in ("heartbeat_ms", "broker_timeout_ms", "replica_lag_ms", "preferred_leader_ms"):
         passed_on += [f"--{name.replace('_', '-')}", str(getattr(options, name))]
@@ -75,12 +76,12 @@ def main(arguments: list[str]) -> int:
 class Console:
     """The one terminal that the nodes and the prompt share."""
 
-    def __init__(self) -> None:
+    def __init__(self, nodes: int) -> None:
         self.starting = True
         self.relaying = True
         self.prompting = False
         self._lock = threading.Lock()
-        self._recent: dict[str, tuple[int, float]] = {}
+        self._yet_to_say = {node: deque[str](maxlen=1000) for node in range(1, nodes + 1)}
 
     def say(self, text: str) -> None:
         with self._lock, contextlib.suppress(OSError, ValueError):  # the cluster runs on even if nobody listens
@@ -90,15 +91,24 @@ class Console:
             sys.stdout.flush()
 
     def relay(self, node: int, line: str) -> None:
-        """Show a node's log line, unless another has just said the same: each announces every change of metadata."""
-        message, now = re.sub(r"^[0-9:.]+ ", "", line), time.monotonic()
-        if _NEVER_SHOWN.match(message) or (self.starting and _NOT_SHOWN_AT_START.match(message)):
+        message = re.sub(r"^[0-9:.]+ ", "", line)
+        if self._is_echo(node, message) or _NEVER_SHOWN.match(message) or not self.relaying:
             return
-        with self._lock:
-            self._recent = {text: said for text, said in self._recent.items() if now - said[1] < 1.0}
-            first_to_say = self._recent.setdefault(message, (node, now))[0]
-        if self.relaying and first_to_say == node:
+        if not (self.starting and (_NOT_SHOWN_AT_START.match(message) or _NEWS.match(message))):
             self.say(f"[{node}] {line}")
+
+    def _is_echo(self, node: int, message: str) -> bool:
+        """Each node announces every change of metadata, and one that was cut off does so late. Show only the first."""
+        with self._lock:
+            if READY in message:
+                self._yet_to_say[node].clear()  # it keeps quiet about what happened before it started
+            if message in self._yet_to_say[node]:
+                self._yet_to_say[node].remove(message)
+                return True
+            if _NEWS.match(message):
+                for other in self._yet_to_say.keys() - {node}:
+                    self._yet_to_say[other].append(message)
+            return False
 
 
 def run_command(cluster: LocalCluster, words: list[str]) -> str:
@@ -138,15 +148,14 @@ def _prompt(cluster: LocalCluster, console: Console, stop: StopRequest) -> None:
     running."""
     lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
     threading.Thread(target=_read_lines, args=(lines,), daemon=True).start()
-    console.prompting = at_terminal = os.isatty(0)
-    console.say("")
+    at_terminal = os.isatty(0)
     line: str | None = None
     while not stop.made:
         try:
             line = lines.get(timeout=0.1)  # in slices, to notice a signal
         except queue.Empty:
             continue
-        words = (line or "").split()
+        words, console.prompting = (line or "").split(), at_terminal
         if (line is None and at_terminal) or [word.lower() for word in words] in (["quit"], ["exit"]):
             break
         console.say(run_command(cluster, words) if words else "")
@@ -158,6 +167,7 @@ def _prompt(cluster: LocalCluster, console: Console, stop: StopRequest) -> None:
 def _read_lines(lines: "queue.SimpleQueue[str | None]") -> None:
     with contextlib.suppress(OSError), open(0, "rb", buffering=0, closefd=False) as unbuffered:
         _wait_for_foreground()
+        lines.put("")  # for the first prompt
         for line in unbuffered:  # a buffer's lock would be held by this thread when the interpreter exits
             lines.put(line.decode("utf-8-sig", "replace"))
     lines.put(None)

@@ -59,12 +59,23 @@ class Identity:
 
     def claim(self) -> DirectoryInfo:
         """Our directory, and the index of the record that admitted it (0 until we have applied one)."""
-        known = self._known.get(self._config.node_id)
-        return (
-            known
-            if known and known.directory_id == self._data.directory_id
-            else DirectoryInfo(self._data.directory_id, 0)
-        )
+        known, directory_id = self._known.get(self._config.node_id), self._data.directory_id
+        return known if known and known.directory_id == directory_id else DirectoryInfo(directory_id, 0)
+
+    def papers(self) -> Fields:
+        """What goes with every Raft message."""
+        return {"cluster_id": self._data.cluster_id, "directory": self.claim()}
+
+    def check_papers(self, node: int, papers: Fields) -> DirectoryInfo:
+        """The sender's claim, as far as it can be believed. Raises ValueError if the sender is another cluster's.
+
+        The greeting does not settle that: two wiped nodes greet us with no cluster, and then found one of their own.
+        Their admissions are numbered in another log, and must not pass for later ones in ours.
+        """
+        ours, theirs, (directory_id, since) = self._data.cluster_id, papers["cluster_id"], papers["directory"]
+        if ours and theirs and ours != theirs:
+            raise ValueError(f"node {node} now belongs to another cluster")
+        return DirectoryInfo(str(directory_id), int(since) if ours in (None, theirs) else 0)
 
     def accepts(self, node: int, claim: DirectoryInfo) -> bool:
         """Whether Raft may hear from this directory. A later admission than we know of counts: we may be the one

@@ -69,6 +69,8 @@ class Registration:
     def leave(self) -> None:
         """Hand over this broker's partitions now, rather than leave them leaderless until it is missed."""
         self._leaving = True
+        if self._broker.stopping.is_set():  # too late: the links to the others are closed
+            return
         controller, deadline = self._broker.controller, after(0.5)
         with contextlib.suppress(MiniKafkaError):
             controller.change("broker_down", {**self._subject, "reason": "it was stopped"}, deadline)

@@ -11,7 +11,7 @@ from broker.cluster.faults import Faults
 from broker.cluster.identity import Identity
 from broker.cluster.peers import Peers
 from broker.config import BrokerConfig
-from broker.metadata.model import DirectoryInfo, Fields
+from broker.metadata.model import Fields
 from broker.threads import Background
 from client.commands import KafkaCommand
 from client.connection import Connection
@@ -71,14 +71,13 @@ class TcpTransport:
 
     def send(self, to: int, message: Fields) -> None:
         if to not in self._faults.cut:
-            self._outgoing[to].put({"directory": self._identity.claim(), "message": message})
+            self._outgoing[to].put({**self._identity.papers(), "message": message})
 
     def receive(self, node: int, envelope: Fields) -> None:
         if envelope["message"]["sender"] != node:
             raise ValueError(f"it came from node {node}, but names another sender")
         self._heard[node] = time.monotonic()
-        directory_id, since = envelope["directory"]
-        if not self._identity.accepts(node, DirectoryInfo(str(directory_id), int(since))):
+        if not self._identity.accepts(node, self._identity.check_papers(node, envelope)):
             return
         if self._faults.delay:
             self._delayed.put(envelope["message"])

@@ -24,7 +24,7 @@ class Member:
         self._killed = False
         self._process = subprocess.Popen(
             [sys.executable, "-m", __name__, name, bootstrap, protocol],
-            cwd=_SCRIPTS.parent, env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (_SCRIPTS, _SCRIPTS.parent)))},
+            env={**os.environ, "PYTHONPATH": f"{_SCRIPTS}{os.pathsep}{_SCRIPTS.parent}"}, cwd=_SCRIPTS.parent,
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
             encoding="utf-8", errors="replace",
         )  # fmt: skip
@@ -58,8 +58,9 @@ def _work(name: str, bootstrap: str, protocol: str) -> None:
     consumer.subscribe(list(TOPICS))
     while True:
         if records := consumer.poll(timeout=0.2):
-            time.sleep(0.1)  # the work, during which a kill leaves records fetched but not processed
+            time.sleep(0.05)  # a kill here leaves records fetched but not processed,
             _say("processed", [(row.topic, row.partition, row.offset, row.value_text) for row in records])
+            time.sleep(0.05)  # and here, processed but not committed
             offsets = {(row.topic, row.partition): row.offset + 1 for row in records}
             try:
                 consumer.commit(offsets)
