@@ -1,0 +1,44 @@
+"""Which data directories Raft hears from."""
+
+import pytest
+
+from broker import BrokerConfig
+from broker.cluster.identity import Identity
+from broker.metadata.model import DirectoryInfo
+from storage.data_directory import DataDirectory
+from storage.disk import Disk
+
+CONFIG = BrokerConfig(peers={1: ("127.0.0.1", 1), 2: ("127.0.0.1", 2)})
+
+
+@pytest.fixture
+def data(tmp_path):
+    data = DataDirectory(tmp_path, 1, Disk())
+    data.join_cluster("ours")
+    yield data
+    data.close()
+
+
+def hears(identity, cluster_id, *directory):
+    return identity.accepts(2, identity.check_papers(2, {"cluster_id": cluster_id, "directory": directory}))
+
+
+def test_a_new_directory_is_heard_only_once_admitted_and_then_the_old_one_is_not(data):
+    replaced = []
+    identity = Identity(CONFIG, data, replaced.append)
+    assert hears(identity, "ours", "old", 3)
+    assert not hears(identity, None, "new", 0)
+    identity.learn(2, DirectoryInfo("new", 9))
+    assert replaced == [2]
+    for each in (identity, Identity(CONFIG, data, replaced.append)):  # also after a restart
+        assert hears(each, None, "new", 0)
+        assert not hears(each, "ours", "old", 3)
+
+
+def test_an_admission_that_we_missed_counts_only_if_it_was_to_our_cluster(data):
+    identity = Identity(CONFIG, data, lambda node: None)
+    assert hears(identity, "ours", "old", 3)
+    assert not hears(identity, None, "new", 9)
+    with pytest.raises(ValueError, match="another cluster"):
+        hears(identity, "theirs", "new", 9)
+    assert hears(identity, "ours", "new", 9)
