@@ -1,0 +1,189 @@
+"""The checks of the index lab. Run them with: python3 scripts/lab.py check"""
+
+import sys
+import tracemalloc
+
+from common.batches import new, offsets_in, stored
+from common.disks import WatchedDisk
+from labkit import check
+
+from storage import LogConfig, PartitionLog
+from storage.index import MAX_RELATIVE, MAX_SCAN, IndexBuilder, OffsetIndex
+
+
+def index_of(t, base_offset, entries):
+    t.say(f"the index of the segment that starts at {base_offset} holds (offset, position): {entries[:8]}")
+    numbers = [number for offset, position in entries for number in (offset - base_offset, position)]
+    return OffsetIndex(base_offset, b"".join(number.to_bytes(4, "big") for number in numbers))
+
+
+def entries_of(index):
+    return [index.entry(number) for number in range(len(index))]
+
+
+def built(t, interval, *batches):
+    """Each batch is (position, first offset, records)."""
+    builder = IndexBuilder(batches[0][1], interval)
+    t.say(f"an entry is wanted every {interval} records")
+    for position, first, count in batches:
+        t.say(f"note: offsets {first} to {first + count - 1} are at byte {position}")
+        builder.note(position, stored(first, count))
+    return builder
+
+
+def segments_in(directory):
+    """Each segment's name as a number, and its size."""
+    return {int(path.stem): path.stat().st_size for path in sorted(directory.glob("*.log"))}
+
+
+@check(10)
+def entries_are_eight_bytes(t):
+    """An entry is the offset less the segment's first, then the position, each a big-endian u32.
+
+    An entry that does not fit is left out.
+    """
+    index = OffsetIndex(1000)
+    t.say("in the segment that starts at 1000: add(1000, 0), add(1258, 70000)")
+    index.add(1000, 0)
+    index.add(1258, 70_000)
+    t.equal("index.data", index.data.hex(" ", 4), "00000000 00000000 00000102 00011170")
+    t.equal("entry(1)", index.entry(1), (1258, 70_000))
+    t.say("add(1300, 2**32), add(1000 + 2**32, 80000), add(1000 + MAX_RELATIVE, 90000)")
+    index.add(1300, 2**32)
+    index.add(1000 + 2**32, 80_000)
+    index.add(1000 + MAX_RELATIVE, 90_000)
+    t.equal("the list of entries after the first two", entries_of(index)[2:], [(1000 + MAX_RELATIVE, 90_000)])
+
+
+@check(15)
+def floor_and_higher_bracket_an_offset(t):
+    """floor gives the last entry at or before an offset, and higher the first after it; None if there is none."""
+    first, second, third = entries = [(502, 0), (510, 800), (530, 2100)]
+    index = index_of(t, 500, entries)
+    for offset, floor, higher in [
+        (509, first, second), (510, second, third), (511, second, third), (502, first, second),
+        (530, third, None), (10**12, third, None), (501, None, first), (3, None, first),
+    ]:  # fmt: skip
+        t.equal(f"floor({offset})", index.floor(offset), floor)
+        t.equal(f"higher({offset})", index.higher(offset), higher)
+    empty = index_of(t, 500, [])
+    t.equal("floor(500) and higher(500)", (empty.floor(500), empty.higher(500)), (None, None))
+
+
+@check(10)
+def a_lookup_is_a_binary_search(t):
+    """A lookup in 50,000 entries looks at a few dozen of them, and copies none of the rest."""
+    index = index_of(t, 0, [(10 * number, 700 * number) for number in range(50_000)])
+    index.floor(0), index.higher(0)  # a solution may prepare something on its first use
+    steps = 0
+
+    def count(frame, event, argument):
+        nonlocal steps
+        steps += 1
+        t.require(steps < 5000, "two lookups ran over 5,000 lines of Python")
+        return count
+
+    tracemalloc.start()
+    sys.settrace(count)
+    try:
+        found = index.floor(250_005), index.higher(250_005)
+    finally:
+        sys.settrace(None)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    t.equal("the offsets of floor(250005) and higher(250005)", [entry[0] for entry in found], [250_000, 250_010])
+    t.require(peak < 100_000, f"two lookups took {peak} bytes of memory; is the whole index being unpacked?")
+
+
+@check(15)
+def the_index_is_sparse(t):
+    """A batch gets an entry if it is the first, or if `interval` records or MAX_SCAN bytes have gone by since the
+    start of the last batch that got one."""
+    singles = built(t, 3, *((100 * number, 40 + number, 1) for number in range(7)))
+    t.equal("the index", entries_of(singles.index), [(40, 0), (43, 300), (46, 600)])
+    mixed = built(t, 4, (0, 0, 3), (30, 3, 9), (120, 12, 1), (130, 13, 2), (150, 15, 1), (160, 16, 1))
+    t.equal("the index", entries_of(mixed.index), [(0, 0), (12, 120), (16, 160)])
+    gaps = built(t, 3, (0, 0, 1), (10, 50, 1), (20, 90, 1), (30, 95, 1))
+    t.equal("the index (count records: compaction leaves gaps in offsets)", entries_of(gaps.index), [(0, 0), (95, 30)])
+    large = built(t, 100, (0, 0, 1), (MAX_SCAN - 1, 1, 1), (MAX_SCAN, 2, 1), (MAX_SCAN + 50, 3, 1))
+    t.equal("the index", entries_of(large.index), [(0, 0), (2, MAX_SCAN)])
+
+
+@check(5)
+def the_builder_follows_the_end_of_the_log(t):
+    """Every batch moves `next_offset` on and goes to `_note_time`, whether it gets an entry or not."""
+    builder = IndexBuilder(10, 100)
+    for position, first, count, timestamp, greatest in [(0, 10, 2, 50, 50), (200, 17, 3, 90, 90), (500, 20, 1, 70, 90)]:
+        t.say(f"note: offsets {first} to {first + count - 1}, stamped {timestamp}")
+        builder.note(position, stored(first, count, timestamp=timestamp))
+        t.equal("next_offset", builder.next_offset, first + count)
+        t.equal("max_timestamp", builder.max_timestamp, greatest)
+
+
+@check(10)
+def a_segment_is_found_by_its_name(t):
+    """number_holding gives the last segment that starts at or before an offset, or the first if none does."""
+    directory = t.directory()
+    for first in (100, 110, 120):
+        (directory / f"{first:010d}.log").write_bytes(stored(first, 10).data)
+    t.say("three segments start at 100, 110 and 120")
+    with PartitionLog(directory, disk=WatchedDisk()) as log, log.segments() as segments:
+        for offset, number in [(105, 0), (109, 0), (110, 1), (119, 1), (120, 2), (999, 2), (100, 0), (99, 0)]:
+            t.equal(f"number_holding({offset})", segments.number_holding(offset), number)
+
+
+@check(15)
+def the_log_rolls_before_a_segment_overflows(t):
+    """The log rolls before a batch that would take the segment past segment_bytes, unless the segment is empty."""
+    size = len(stored(10).data)
+    for together in (False, True):
+        directory = t.directory()
+        how = "in one call" if together else "one at a time"
+        t.say(f"a new log with segment_bytes={3 * size} gets offsets 10 to 17, of {size} bytes each, {how}")
+        (directory / "0000000010.log").touch()
+        with PartitionLog(directory, LogConfig(segment_bytes=3 * size), disk=WatchedDisk()) as log:
+            batches = [stored(offset) for offset in range(10, 18)]
+            for call in [batches] if together else [[batch] for batch in batches]:
+                log.append_replicated(call)
+        t.equal("the size of each segment", segments_in(directory), {10: 3 * size, 13: 3 * size, 16: 2 * size})
+    directory = t.directory()
+    t.say("a new log with segment_bytes=10 gets a batch of offsets 0 to 4, and then one of 5 to 6")
+    with PartitionLog(directory, LogConfig(segment_bytes=10), disk=WatchedDisk()) as log:
+        log.append_replicated([stored(0, 5), stored(5, 2)])
+        with log.segments() as segments:
+            t.equal("the list of segments", [segment.base_offset for segment in segments.all], [0, 5])
+    directory = t.directory()
+    t.say("a new log gets offsets 0 and 2**32, which is too far for one index to hold")
+    with PartitionLog(directory, disk=WatchedDisk()) as log:
+        log.append_replicated([stored(0), stored(2**32)])
+    t.equal("the list of segments", list(segments_in(directory)), [0, 2**32])
+
+
+@check(5)
+def neighbours_share_a_write(t):
+    """Batches that arrive together and go to one segment are written with one system call."""
+    disk = WatchedDisk()
+    with PartitionLog(t.directory(), disk=disk) as log:
+        t.say("50 batches are appended in one call")
+        log.append_batches([new(offset) for offset in range(50)], epoch=0)
+        t.equal("the log's end", log.log_end, 50)
+    t.equal("the number of writes", disk.writes, 1)
+
+
+@check(15, seeds=6)
+def any_record_is_a_short_read_away(t):
+    """Every record is read back from its offset, after a restart too, without reading a whole segment."""
+    directory, disk = t.directory(), WatchedDisk()
+    config = LogConfig(t.random.choice(["json", "binary"]), segment_bytes=12_000, index_interval=t.random.randint(1, 6))
+    with PartitionLog(directory, config, disk=disk) as log:
+        for _ in range(300):
+            log.append_batches([new(log.log_end, t.random.randint(1, 4))], epoch=0)
+        end = log.log_end
+    t.say(f"{end} records in {config.format}, index_interval={config.index_interval}: {segments_in(directory)}")
+    t.require(len(segments_in(directory)) > 1, "the log never rolled")
+    with PartitionLog(directory, config, disk=disk) as log:
+        t.equal("the list of offsets after a restart", offsets_in(log), list(range(end)))
+        for offset in t.random.sample(range(end), 40):
+            disk.bytes_read.clear()
+            t.equal(f"read({offset})", [record.value for record in log.read(offset, 1)], [b"record %d" % offset])
+            t.require(disk.bytes_read.total() < 3000, f"read({offset}) took these bytes: {dict(disk.bytes_read)}")

@@ -1,0 +1,110 @@
+# ruff: noqa: F821
+"""Solutions that test this lab's checks. This file is never imported: see "Testing the checks" in docs/course.md."""
+
+
+class alternative:
+    """A hand-written search, int.to_bytes for struct, and batches sorted into segments before any is written."""
+
+    class OffsetIndex:
+        def entry(self, number):
+            raw = self.data[8 * number : 8 * number + 8]
+            return self.base_offset + int.from_bytes(raw[:4], "big"), int.from_bytes(raw[4:], "big")
+
+        def add(self, offset, position):
+            if offset - self.base_offset < 2**32 and position < 2**32:
+                self.data.extend((offset - self.base_offset).to_bytes(4, "big") + position.to_bytes(4, "big"))
+
+        def floor(self, offset):
+            low, _ = self.around(offset)
+            return None if low < 0 else self.entry(low)
+
+        def higher(self, offset):
+            _, high = self.around(offset)
+            return None if high == len(self) else self.entry(high)
+
+        def around(self, offset):
+            low, high = -1, len(self)
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (middle, high) if self.entry(middle)[0] <= offset else (low, middle)
+            return low, high
+
+    class IndexBuilder:
+        def note(self, position, batch):
+            self._note_time(position, batch)
+            self.next_offset = batch.offsets[-1] + 1
+            near = len(self.index) and position < self.index.entry(len(self.index) - 1)[1] + MAX_SCAN
+            if near and self._records_since_entry < self._interval:
+                self._records_since_entry += len(batch.offsets)
+            else:
+                self.index.add(batch.offsets[0], position)
+                self._records_since_entry = len(batch.offsets)
+
+    class Segments:
+        def number_holding(self, offset):
+            return sum(segment.base_offset <= offset for segment in self.all[1:])
+
+    class PartitionLog:
+        def _write(self, batches):
+            groups, used, base = [[]], self._segments.active.size, self._segments.active.base_offset
+            for batch in batches:
+                fits = used + len(batch.data) <= self.config.segment_bytes and batch.offsets[0] - base < 2**32
+                if used and not fits:
+                    groups.append([])
+                    used, base = 0, batch.offsets[0]
+                groups[-1].append(batch)
+                used += len(batch.data)
+            self._write_run(groups[0])
+            for group in groups[1:]:
+                self._roll(group[0].offsets[0])
+                self._write_run(group)
+
+
+class floor_skips_an_exact_match:
+    loses = ["floor_and_higher_bracket_an_offset"]
+
+    class OffsetIndex:
+        def floor(self, offset):
+            before = bisect_left(range(len(self)), offset, key=lambda number: self.entry(number)[0])
+            return self.entry(before - 1) if before else None
+
+
+class unpacks_the_index_for_each_lookup:
+    loses = ["a_lookup_is_a_binary_search"]
+
+    class OffsetIndex:
+        def floor(self, offset):
+            after = bisect_right(list(ENTRY.iter_unpack(self.data)), (offset - self.base_offset, 2**32))
+            return self.entry(after - 1) if after else None
+
+
+class counts_batches_for_records:
+    loses = ["the_index_is_sparse"]
+
+    class IndexBuilder:
+        def note(self, position, batch):
+            if self._records_since_entry >= self._interval or position - self._last_entry_position >= MAX_SCAN:
+                self.index.add(batch.offsets[0], position)
+                self._records_since_entry, self._last_entry_position = 0, position
+            self._records_since_entry += 1
+            self.next_offset = batch.next_offset
+            self._note_time(position, batch)
+
+
+class wraps_round_before_the_first_segment:
+    loses = ["a_segment_is_found_by_its_name"]
+
+    class Segments:
+        def number_holding(self, offset):
+            return bisect_right([segment.base_offset for segment in self.all], offset) - 1
+
+
+class rolls_once_it_has_overflowed:
+    loses = ["the_log_rolls_before_a_segment_overflows", "neighbours_share_a_write"]
+
+    class PartitionLog:
+        def _write(self, batches):
+            for batch in batches:
+                if self._segments.active.size > self.config.segment_bytes:
+                    self._roll(batch.offsets[0])
+                self._write_run([batch])

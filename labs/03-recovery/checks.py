@@ -1,0 +1,178 @@
+"""The checks of the recovery lab. Run them with: python3 scripts/lab.py check"""
+
+from common.batches import new, offsets_in, stored
+from common.disks import PowerDisk, WatchedDisk
+from labkit import Broken, check
+
+from storage import CorruptLogError, LogConfig, LogSegment, PartitionLog
+from storage.batch import NewBatch
+from storage.json_format import JsonBatch
+from storage.record import Records
+from storage.recovery import cut_tail
+from storage.writer import MAX_UNSYNCED
+
+SEGMENT = "0000000000.log"
+FORMATS = ("json", "binary")
+
+
+def segment_with(t, data):
+    directory = t.directory()
+    (directory / SEGMENT).write_bytes(data)
+    return directory
+
+
+def batches(format, count=3, size=0):
+    """The bytes of `count` batches of two records each."""
+    return [stored(2 * number, 2, format=format, size=size).data for number in range(count)]
+
+
+def zeroed(data, start, length):
+    return data[:start] + bytes(length) + data[start + length :]
+
+
+def flipped(data, position, bit=1):
+    return data[:position] + bytes([data[position] ^ bit]) + data[position + 1 :]
+
+
+def expect_cut(t, format, data, whole, records):
+    """Recovery must keep `whole` bytes, which hold `records` records, set the rest aside, and take appends."""
+    directory = segment_with(t, data)
+    try:
+        log = PartitionLog(directory, LogConfig(format), disk=WatchedDisk())
+    except CorruptLogError as error:
+        raise Broken(f"a crash explains this, but it was refused as damage at byte {error.position}") from None
+    with log:
+        t.equal("the segment's size after recovery", (directory / SEGMENT).stat().st_size, whole)
+        kept = [path.read_bytes() for path in directory.glob("*.torn")]
+        t.equal("what the .torn files hold", kept, [data[whole:]] if data[whole:] else [])
+        t.equal("the offset of the next append", log.append_batches([new(records)], epoch=0), [records])
+        log.sync()
+        t.equal("the list of offsets in the log", offsets_in(log), list(range(records + 1)))
+
+
+def expect_refusal(t, format, data):
+    directory = segment_with(t, data)
+    with t.raises(CorruptLogError, "opening the log"):
+        PartitionLog(directory, LogConfig(format), disk=WatchedDisk()).close()
+    t.require((directory / SEGMENT).read_bytes() == data, "the damaged segment was changed")
+
+
+@check(10)
+def a_whole_log_is_read_and_left_alone(t):
+    """After a clean stop every record is found again, and nothing is cut."""
+    for format in FORMATS:
+        for count in (0, 3):
+            t.say(f"a {format} segment holds {count} whole batches of two records")
+            data = b"".join(batches(format, count))
+            expect_cut(t, format, data, len(data), 2 * count)
+
+
+@check(5)
+def recovery_resumes_where_the_tail_starts(t):
+    """Recovery reads from `tail.start`. After a truncation that is not 0, and all before it has been seen already."""
+    disk = WatchedDisk()
+    with PartitionLog(t.directory(), LogConfig("binary"), disk=disk) as log:
+        t.say("a follower's log of 40 records, each of 100 kB, is cut back to offset 35")
+        log.append_replicated([stored(offset, format="binary", size=100_000) for offset in range(40)])
+        disk.bytes_read.clear()
+        log.truncate(35)
+        t.equal("the log's end", log.log_end, 35)
+        t.require(disk.bytes_read.total() < 3_000_000, f"that read {disk.bytes_read.total()} bytes")
+
+
+@check(10)
+def cut_bytes_are_kept(t):
+    """cut_tail moves the bytes into a new .torn file, shortens the segment and `segment.size`, and returns the file."""
+    directory = segment_with(t, b"whole|first tear|second tear")
+    segment = LogSegment(WatchedDisk(), directory, 0, JsonBatch)
+    for number, (position, torn) in enumerate([(16, b"|second tear"), (5, b"|first tear")], 1):
+        t.say(f"cut_tail(segment, {position}) on {segment.path.read_bytes()}")
+        kept = cut_tail(segment, position)
+        t.equal("its result", kept, directory / f"{SEGMENT}.{number}.torn")
+        t.equal("what that file holds", kept.read_bytes(), torn)
+        t.equal("the file's size and segment.size", (segment.path.stat().st_size, segment.size), (position, position))
+
+
+@check(15)
+def a_second_crash_loses_nothing(t):
+    """The copy and its name are durable before the segment is cut, and the cut is durable when cut_tail returns."""
+    directory = segment_with(t, b"whole|torn")
+
+    def before_change(path):
+        if path.name == SEGMENT:
+            t.say(f"the segment is about to be cut; a power cut now would leave {copies()} of the copy")
+            t.require(b"|torn" in copies().values(), "the torn bytes would be lost")
+
+    def copies():
+        return {name: data for name, data in disk.survivors().items() if name.endswith(".torn")}
+
+    disk = PowerDisk(directory, before_change)
+    cut_tail(LogSegment(disk, directory, 0, JsonBatch), 5)
+    t.require(disk.survivors().get(SEGMENT) == b"whole", "the cut segment was not synced through segment.disk")
+
+
+@check(20)
+def a_write_may_stop_at_any_byte(t):
+    """Wherever a write stopped, the log is cut back to its last whole batch, and goes on from there."""
+    for format in FORMATS:
+        first, second = batches(format, 2)
+        first_line = second.find(b"\n") + 1
+        for length in sorted({*range(1, len(second) - 1, 9), first_line, len(second) - 2} - {len(second)}):
+            t.say(f"{format}: a whole batch of {len(first)} bytes, then {length} of the next one's {len(second)}")
+            expect_cut(t, format, first + second[:length], len(first), 2)
+
+
+@check(15)
+def holes_near_the_end_are_torn(t):
+    """Zeros where the file grew but the data never arrived are a torn tail, even if good batches follow them."""
+    for format, smallest in zip(FORMATS, (8, 512)):
+        first, second, third = batches(format, size=1000)
+        for what, rest in [
+            ("4096 zeros", bytes(4096)),
+            ("a batch that starts with 3 zeros, and a whole one", zeroed(second, 0, 3) + third),
+            (f"a batch with {smallest} zeros in it, and a whole one", zeroed(second, 200, smallest) + third),
+            ("a batch whose last 3 bytes are zeros", zeroed(second, len(second) - 3, 3)),
+            ("half a batch, then more than MAX_UNSYNCED zeros", second[:900] + bytes(MAX_UNSYNCED + 5000)),
+        ]:
+            t.say(f"{format}: a whole batch of {len(first)} bytes, then {what}")
+            expect_cut(t, format, first + rest, len(first), 2)
+    first, second, third = batches("binary", size=1000)
+    t.say("binary: a whole batch, then a hole of 512 zeros that starts 100 bytes before the end of the next")
+    expect_cut(t, "binary", first + zeroed(second + third, len(second) - 100, 512), len(first), 2)
+
+
+@check(15, seeds=20)
+def damage_is_never_cut(t):
+    """A flipped bit is not a crash's work, even in the last batch: raise CorruptLogError and change nothing."""
+    format = t.random.choice(FORMATS)
+    parts = batches(format)
+    victim = t.random.choice([0, 1, 2, 2])
+    position = sum(map(len, parts[:victim])) + parts[victim].index(b"record") + t.random.randrange(6)
+    t.say(f"{format}: of three batches, number {victim + 1} has a bit flipped, at byte {position} of the file")
+    expect_refusal(t, format, flipped(b"".join(parts), position, 1 << t.random.randrange(5)))
+
+
+@check(5)
+def not_every_zero_is_a_hole(t):
+    """Zeros are damage if they are too few, lie further than MAX_UNSYNCED from the end, or have another cause."""
+    data = b"".join(batches("json"))
+    t.say("json: one flipped bit has turned a space into a zero")
+    expect_refusal(t, "json", flipped(data, data.rindex(b" "), 0x20))
+    t.say("binary: 4096 zeros in the first batch, and 5 MB of good batches after it")
+    expect_refusal(t, "binary", zeroed(b"".join(batches("binary", 6, size=500_000)), 8192, 4096))
+    t.say("binary: a value of 2000 zeros, as its producer sent it, has one bit flipped")
+    directory = t.directory()
+    with PartitionLog(directory, LogConfig("binary"), disk=WatchedDisk()) as log:
+        log.append_batches([NewBatch(Records([None], [bytes(2000)]))], epoch=0)
+    expect_refusal(t, "binary", flipped((directory / SEGMENT).read_bytes(), 1500))
+
+
+@check(5)
+def what_is_recovered_is_synced(t):
+    """After kill -9 the last records may be only in the page cache. They are synced before the log serves them."""
+    data = stored(0).data
+    t.say("a whole segment that was never synced, and whose last line an editor saved without its newline")
+    directory = segment_with(t, data[:-1])
+    disk = PowerDisk(directory)
+    with PartitionLog(directory, disk=disk):
+        t.equal("what a power cut would now leave of it", disk.survivors()[SEGMENT], data)

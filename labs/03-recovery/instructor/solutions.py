@@ -1,0 +1,109 @@
+# ruff: noqa: F821
+"""Solutions that test this lab's checks. This file is never imported: see "Testing the checks" in docs/course.md."""
+
+
+class alternative:
+    """Finds holes with a regular expression, and replaces the segment instead of truncating it."""
+
+    def recover_active(tail):
+        batches = tail.segment.batches(tail.start)
+        while True:
+            try:
+                tail.note(*next(batches))
+            except StopIteration:
+                break
+            except UnreadableTail as rest:
+                if is_torn(tail.segment, rest.damage):
+                    cut_tail(tail.segment, rest.whole_up_to)
+                    break
+                raise
+        _settle(tail.segment)
+
+    def is_torn(segment, damage):
+        import re
+
+        if not damage:
+            return True
+        rest, length = segment.disk.read(segment.path, damage.start), damage.end - damage.start
+        if segment.batch_type.has_other_cause(rest[:length]):
+            return False
+        if len(rest.rstrip(b"\0")) < length:
+            return True
+        return any(
+            (run.start() == 0 or len(run[0]) >= segment.batch_type.SMALLEST_HOLE)
+            and run.start() < length
+            and len(rest) - run.start() <= MAX_UNSYNCED
+            for run in re.finditer(b"\0+", rest)
+        )
+
+    def cut_tail(segment, position):
+        data, copy = segment.disk.read(segment.path), spare_name(segment, ".torn")
+        with segment.disk.open_append(copy) as file:
+            file.write(data[position:])
+            file.sync()
+        segment.disk.sync_directory(copy.parent)
+        segment.disk.write_atomically(segment.path, data[:position])
+        segment.size = position
+        return copy
+
+
+class cuts_at_any_error:
+    loses = ["damage_is_never_cut", "not_every_zero_is_a_hole"]
+
+    def is_torn(segment, damage):
+        return True
+
+
+class knows_no_holes:
+    loses = ["holes_near_the_end_are_torn"]
+
+    def is_torn(segment, damage):
+        return damage is None
+
+
+class takes_eight_zeros_anywhere_for_a_hole:
+    loses = ["holes_near_the_end_are_torn", "damage_is_never_cut", "not_every_zero_is_a_hole"]
+
+    def is_torn(segment, damage):
+        return damage is None or bytes(8) in segment.disk.read(segment.path, damage.start, damage.end - damage.start)
+
+
+class cuts_before_it_copies:
+    loses = ["a_second_crash_loses_nothing"]
+
+    def cut_tail(segment, position):
+        torn, kept = segment.disk.read(segment.path, position), spare_name(segment, ".torn")
+        with segment.disk.open_append(segment.path) as file:
+            file.truncate(position)
+            file.sync()
+        segment.disk.write_atomically(kept, torn)
+        segment.size = position
+        return kept
+
+
+class forgets_to_sync_the_directory:
+    loses = ["a_second_crash_loses_nothing"]
+
+    def cut_tail(segment, position):
+        kept = spare_name(segment, ".torn")
+        with segment.disk.open_append(kept) as file:
+            file.write(segment.disk.read(segment.path, position))
+            file.sync()
+        with segment.disk.open_append(segment.path) as file:
+            file.truncate(position)
+            file.sync()
+        segment.size = position
+        return kept
+
+
+class reads_from_zero_and_never_settles:
+    loses = ["recovery_resumes_where_the_tail_starts", "what_is_recovered_is_synced"]
+
+    def recover_active(tail):
+        try:
+            for position, batch in tail.segment.batches():
+                tail.note(position, batch)
+        except UnreadableTail as rest:
+            if not is_torn(tail.segment, rest.damage):
+                raise
+            cut_tail(tail.segment, rest.whole_up_to)

@@ -1,0 +1,1 @@
+"""Stage props that the checks of several labs share."""

@@ -1,0 +1,22 @@
+"""The machinery behind scripts/lab.py.
+
+A lab is a folder under labs/ that names some functions of the real code. Its starter is that code with their bodies
+removed, so it cannot drift from the reference. Its checks drive those functions from outside, in another process.
+
+    catalog.py       the labs, and the checks that each has
+    source.py        blanking and replacing functions by name
+    starter.py       the files that a student gets; unwritten.py goes with them
+    trial.py         what a check is written with
+    worker.py        runs checks, in the process that holds the student's code
+    runner.py        watches that process, and survives it
+    report.py        results as text
+    submissions.py   finding a lab's files in whatever a student handed in
+    grades.py        the table, the CSV and Gradescope's results.json
+    commands.py      the command line
+
+Left out: a sandbox, and a plagiarism detector. See docs/course.md.
+"""
+
+from labkit.trial import Broken, Trial, check
+
+__all__ = ["Broken", "Trial", "check"]

@@ -1,0 +1,160 @@
+"""The command line. The status is 0 for success, 1 if `check` found work left to do, and 2 for any other trouble."""
+
+import argparse
+import io
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from labkit import grades, report, starter
+from labkit.catalog import ROOT, KitError, Lab, all_labs, in_starter, labs_named
+from labkit.runner import DEFAULT_SECONDS, Settings, run_checks
+from labkit.submissions import find_submissions
+
+_LABS = "a lab's name or number; several with commas between them; or all"
+_MOST_SEEDS = 100_000
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    try:
+        return int(options.run(options))
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough; keep Python's last flush from failing too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 2
+    except (KitError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def list_labs(options: argparse.Namespace) -> int:
+    rows = [
+        [lab.number, lab.name, lab.title, f"{lab.minutes / 60:g} h", ", ".join(lab.files) or "no code"]
+        for lab in all_labs()
+    ]
+    print(report.table([["", "lab", "title", "time", "files"], *rows]))
+    return 0
+
+
+def start(options: argparse.Namespace) -> int:
+    _require_reference("Starters are made")
+    labs = labs_named(options.labs)
+    starter.write_starter(starter.starter_files(labs, options.solution), options.directory)
+    print(f"The starter is in {options.directory}. Go there, and read {', '.join(lab.handout for lab in labs)}")
+    if any(lab.files for lab in labs):
+        print("To see what works so far, run this there: python3 scripts/lab.py check")
+    return 0
+
+
+def check(options: argparse.Namespace) -> int:
+    labs = _coding_labs(options.labs)
+    plans = [(lab, [check for check in lab.checks() if options.only in (None, check.name)]) for lab in labs]
+    if not any(checks for _, checks in plans):
+        names = ", ".join(check.name for lab in labs for check in lab.checks())
+        raise KitError(f"there is no check {options.only!r}; choose from {names}")
+    if not in_starter():
+        print("This is the reference, not a starter. To check your own work, run this command in your starter.\n")
+    settings = Settings(options.timeout, options.seeds, show_output=options.only is not None)
+    status = 0
+    for place, (lab, checks) in enumerate(plan for plan in plans if plan[1]):
+        with tempfile.TemporaryDirectory(prefix="lab-") as scratch:
+            results = run_checks(lab, _tree_to_check(lab, Path(scratch)), checks, settings)
+        print("\n" * bool(place) + report.describe_lab(lab, results, whole_trace=options.only is not None))
+        status |= any(result.verdict != "passed" for result in results)
+    return status
+
+
+def grade(options: argparse.Namespace) -> int:
+    _require_reference("Grading is done")
+    labs, folder, out = _coding_labs(options.labs), options.submissions, options.out
+    if not folder.exists():
+        raise KitError(f"there is no {folder}")
+    if out.resolve().is_relative_to(folder.resolve()):
+        raise KitError(f"{out} is inside {folder}, and would be taken for students' work; name another with --out")
+    students, strays = ({folder.resolve().name: folder}, []) if options.one else find_submissions(folder)
+    out.mkdir(parents=True, exist_ok=True)
+    code, everyone = starter.reference_code(), {}
+    for place, (student, path) in enumerate(students.items(), 1):
+        print(f"grading {place} of {len(students)}: {report.printable(student)}", file=sys.stderr)
+        everyone[student] = grades.grade(path, labs, code, Settings(options.timeout, options.seeds))
+        grades.write_feedback(everyone[student], out if options.one else out / "students" / student)
+    print(grades.summary(everyone))
+    if strays:
+        print(report.printable(f"\nNot graded, being neither a folder nor a zip: {', '.join(strays)}"))
+    grades.write_csv(everyone, out / "grades.csv")
+    where = "beside it" if options.one else f"for each student in {out / 'students'}"
+    print(f"\nWrote {out / 'grades.csv'}, and report.txt and results.json {where}")
+    return 0
+
+
+def _tree_to_check(lab: Lab, scratch: Path) -> Path:
+    """This very code; but where a lab adds to the broker, the reference is a copy with the instructor's addition."""
+    if "reference" not in starter.solutions(lab):
+        return ROOT
+    code = starter.reference_code()
+    starter.write(code | starter.solved(lab, code, "reference"), scratch)
+    return scratch
+
+
+def _coding_labs(names: str) -> list[Lab]:
+    labs = labs_named(names)
+    if not any(lab.files for lab in labs):
+        raise KitError(f"there is no code to check; the questions are in {', '.join(lab.handout for lab in labs)}")
+    return [lab for lab in labs if lab.files]
+
+
+def _require_reference(what: str) -> None:
+    if in_starter():
+        raise KitError(f"{what} from the full Mini-Kafka repository, and this is a starter")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python3 scripts/lab.py", description="Mini-Kafka's labs.")
+    parser.set_defaults(run=lambda options: parser.print_help() or 2)  # type: ignore[func-returns-value]
+    commands = parser.add_subparsers(metavar="COMMAND")
+    commands.add_parser("list", help="show the labs").set_defaults(run=list_labs)
+
+    starting = commands.add_parser("start", help="make a starter: the code without a lab's functions")
+    starting.set_defaults(run=start)
+    starting.add_argument("labs", help=_LABS)
+    starting.add_argument("directory", type=Path, help="a new or empty folder")
+    starting.add_argument("--solution", metavar="NAME", help="fill it in from the lab's instructor/solutions.py")
+
+    checking = commands.add_parser("check", help="run the checks on the code in this starter")
+    checking.set_defaults(run=check)
+    checking.add_argument("labs", nargs="?", default="all", help=f"{_LABS} (all)")
+    checking.add_argument("--only", metavar="CHECK", help="run one check, and show its steps and what the code prints")
+
+    grading = commands.add_parser("grade", help="run this copy of the checks on students' work; it is not a sandbox")
+    grading.set_defaults(run=grade)
+    grading.add_argument("labs", help=_LABS)
+    grading.add_argument("submissions", type=Path, help="a folder with a folder or a zip for each student")
+    grading.add_argument("--one", action="store_true", help="the folder or zip is one student's work")
+    grading.add_argument("--out", type=Path, default=Path("grades"), metavar="DIR", help="for the results (grades)")
+
+    for command in (checking, grading):
+        command.add_argument("--seeds", type=_seeds, metavar="A[-B]", help="for the seeded checks, instead of theirs")
+        command.add_argument(
+            "--timeout", type=_seconds, default=DEFAULT_SECONDS, metavar="SECONDS", help="for one check (%(default)g)"
+        )
+    return parser
+
+
+def _seeds(text: str) -> range:
+    match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", text)
+    seeds = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+    if not 0 < len(seeds) <= _MOST_SEEDS:
+        raise argparse.ArgumentTypeError(f"give a seed such as 7, or a range of up to {_MOST_SEEDS} such as 5000-5049")
+    return seeds
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,5}(\.[0-9]+)?", text) or float(text) == 0:
+        raise argparse.ArgumentTypeError("give a number of seconds, such as 60")
+    return float(text)
