@@ -34,6 +34,7 @@ class Read:
     high_watermark: int = 0
     error: MiniKafkaError | None = None
     replica: Replica | None = None
+    whole: bool = False  # do not cut batches to fit: the caller decodes them anyway, and takes what it needs
 
     @property
     def count(self) -> int:
@@ -134,7 +135,7 @@ def _read_one(read: Read, replica: Replica, max_records: int, max_bytes: int, lo
         if not start <= read.offset <= log_end:
             raise OffsetOutOfRangeError
         if read.offset < end and max_records > 0 and max_bytes > 0:
-            read.batches = replica.log.read_batches(read.offset, end, max_records, max_bytes)
+            read.batches = replica.log.read_batches(read.offset, end, max_records, max_bytes, whole=read.whole)
             read.next_offset = read.batches[-1].next_offset if read.batches else end
     except OffsetOutOfRangeError:
         start = replica.log.log_start

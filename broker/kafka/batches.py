@@ -11,7 +11,7 @@ front, and -1 is null.
 
 import struct
 import zlib
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, repeat
@@ -203,8 +203,8 @@ class _Varints(dict[int, bytes]):
 _VARINT = _Varints()
 
 
-def encode_batches(stored: Sequence[StoredBatch], limit: int, one_at_least: bool) -> tuple[bytes, Sequence[int]]:
-    """As many of the records as fit in `limit` bytes, and their offsets.
+def encode_batches(stored: Sequence[StoredBatch], wanted: range, limit: int, owed: int) -> tuple[bytes, Sequence[int]]:
+    """The records with `wanted` offsets that fit in `limit` bytes, and their offsets. Those before `owed` always fit.
 
     The stored batches are merged, so that a log written a record at a time does not cost a header and a checksum each.
     """
@@ -217,18 +217,19 @@ def encode_batches(stored: Sequence[StoredBatch], limit: int, one_at_least: bool
         timestamps += columns.timestamps or ()
         contents += _encode_contents(columns)
     parts: list[bytes] = []
-    start = 0
-    while start < len(offsets):
-        stop = min(start + _RECORDS_A_BATCH, bisect_right(offsets, offsets[start] + _MAX_DELTA))
+    first, last = bisect_left(offsets, wanted.start), bisect_left(offsets, wanted.stop)
+    start = first
+    while start < last:
+        stop = min(last, start + _RECORDS_A_BATCH, bisect_right(offsets, offsets[start] + _MAX_DELTA))
         records = _encode_records(offsets[start:stop], timestamps[start:stop], contents[start:stop])
         fitting = bisect_right(list(accumulate(map(len, records))), limit - _HEADER_SIZE)
-        if count := max(fitting, int(one_at_least and not parts)):
+        if count := max(fitting, bisect_left(offsets, owed, start, stop) - start):
             end = start + count
             parts.append(_wrap(records[:count], offsets[start], offsets[end - 1], timestamps[start:end]))
             start, limit = end, limit - len(parts[-1])
         if start < stop:
             break
-    return b"".join(parts), offsets[:start]
+    return b"".join(parts), offsets[first:start]
 
 
 def empty_batch(next_offset: int) -> bytes:

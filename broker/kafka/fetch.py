@@ -71,9 +71,9 @@ class _Fetch:
         check_partition_number(cursor.partition)
         if not remaining(self._session.deadline):  # a thousand partitions do not each get to wait for a leader
             raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER, "the other partitions have used up the request's time")
-        first = self._size == 0  # the first record is sent whatever its size, or its consumer could never pass it
+        first = self._size == 0  # as in Kafka, the first batch is sent whatever its size, or nobody could pass it
         room = max(min(cursor.room, self._max_bytes - self._size), int(first))
-        read = reads.Read(cursor.topic, cursor.partition, cursor.offset)
+        read = reads.Read(cursor.topic, cursor.partition, cursor.offset, whole=True)
         reads.fetch(self._broker, [read], MAX_BATCH_RECORDS, room, wait=0)
         if read.error is not None:
             raise read.error
@@ -84,18 +84,21 @@ class _Fetch:
             data, cursor.offset = empty_batch(read.next_offset), read.next_offset
         else:
             return
+        if room < cursor.room and cursor.offset < read.next_offset:
+            self._max_bytes = 0  # the response is full, so do not decode a batch of each other partition in vain
         cursor.parts.append(data)
         cursor.room -= len(data)
         self._size += len(data)
 
     def _encode(self, cursor: _Cursor, read: reads.Read, room: int, first: bool) -> bytes:
+        wanted = range(cursor.offset, read.high_watermark)
         try:
             with self._broker.gate:
-                data, offsets = encode_batches(read.batches, room, one_at_least=first)
+                data, offsets = encode_batches(read.batches, wanted, room, read.batches[0].next_offset if first else 0)
         except InvalidRecordError as error:  # its checksum is good, so a program other than the broker stored it
             self._session.notice(f"{cursor.topic}/{cursor.partition}: {error}")
             raise KafkaError(Code.CORRUPT_MESSAGE, str(error)) from None
-        self._broker.counters.add(records_out=len(offsets) - read.count)  # those that were read, but did not fit
+        self._broker.counters.add(records_out=len(offsets) - read.count)  # those that were read, but are not sent
         cursor.offset = offsets[-1] + 1 if offsets else cursor.offset
         return data
 

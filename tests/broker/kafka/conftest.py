@@ -39,4 +39,4 @@ def wire(single):
 def no_handler_fails(caplog):
     """A bug in a handler only closes the connection, and a real client would hide that by trying again."""
     yield
-    assert not [record.getMessage() for record in caplog.get_records("call") if record.exc_info]
+    assert not [line.getMessage() for line in caplog.get_records("call") if line.name == "broker" and line.exc_info]

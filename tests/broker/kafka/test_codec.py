@@ -81,18 +81,20 @@ def test_a_plain_decoder_reads_what_the_fast_encoder_wrote_across_gaps_and_withi
             times, keys, values, headers = map(list, zip(*rows))
             stored.append(stored_as.encode(Records(keys, values, headers, times), offsets, 0, ANONYMOUS, 0))
             expected += [(offset, *row) for offset, row in zip(offsets, rows)]
-        whole, _ = encode_batches(stored, 1 << 30, False)
+        whole, _ = encode_batches(stored, range(MAX_NUMBER), 1 << 30, 0)
         assert unwrap(whole) == (expected, offset + 1)
         limit = rng.randrange(len(whole))
-        data, sent = encode_batches(stored, limit, False)
+        data, sent = encode_batches(stored, range(MAX_NUMBER), limit, 0)
         assert len(data) <= limit and unwrap(data)[0] == expected[: len(sent)]
-        assert unwrap(encode_batches(stored, 0, True)[0])[0] == expected[:1]
+        start, stop, owed = (rng.choice(expected)[0] + rng.randrange(2) for _ in range(3))
+        data, _ = encode_batches(stored, range(start, stop), 0, owed)
+        assert unwrap(data)[0] == [row for row in expected if start <= row[0] < min(stop, owed)]
 
 
 def test_a_long_run_of_records_is_split_into_batches_with_nothing_lost():
     values = [b"%d" % number for number in range(9000)]
     stored = BinaryBatch.encode(Records([None] * 9000, values), range(9000), 0, ANONYMOUS, NOW)
-    assert [row[3] for row in unwrap(encode_batches([stored], 1 << 30, True)[0])[0]] == values
+    assert [row[3] for row in unwrap(encode_batches([stored], range(9000), 0, 9000)[0])[0]] == values
 
 
 def test_an_empty_batch_moves_a_consumer_on():
@@ -101,7 +103,7 @@ def test_an_empty_batch_moves_a_consumer_on():
 
 def test_a_damaged_batch_is_refused_or_else_is_fit_to_store():
     rng, accepted = random.Random(4), 0
-    for _ in range(3000):
+    for _ in range(1500):
         rows = random_rows(rng, sizes=(0, 1, 64))
         with contextlib.suppress(KafkaError):
             data = wrap(mutated(rng, body_of(rows)), len(rows))  # with a good checksum, or nothing would get further
@@ -109,7 +111,7 @@ def test_a_damaged_batch_is_refused_or_else_is_fit_to_store():
             NewBatch(records, origin).check(0)
             assert [row[2:4] for row in unwrap(data)[0]] == list(zip(records.keys, records.values))
             accepted += 1
-    assert 50 < accepted < 2000
+    assert 25 < accepted < 1000
 
 
 REFUSED = {

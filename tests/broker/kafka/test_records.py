@@ -91,18 +91,20 @@ def test_a_new_producers_second_batch_cannot_overtake_its_refused_first(wire, na
     assert [wire.produce(name, data)["offset"] for data in (first, second)] == [0, 1]
 
 
-def test_a_fetch_keeps_to_both_limits_but_always_gives_a_first_record(single, wire, name):
+def test_a_fetch_keeps_to_both_limits_but_always_gives_the_first_batch(single, wire, name):
     def counts(**limits):
         return [len(values(part)) for part in wire.fetch(name, {0: 0, 1: 0, 2: 0}, **limits)]
 
     wire.create(name, 3, configs={"minikafka.format": "binary"})
     for partition in range(3):
-        wire.produce(name, batch(*[bytes(1000)] * 5), partition)
+        for count in (2, 3):
+            wire.produce(name, batch(*[bytes(1000)] * count), partition)
     before = single.ok("STATS")["records_out"]
     assert counts(each=2500) == [2, 2, 2]
     assert counts(each=2500, total=3500) == [2, 1, 0]
-    assert counts(each=10) == counts(total=-1) == [1, 0, 0]
-    assert single.ok("STATS")["records_out"] - before == 11
+    assert counts(each=10) == counts(total=-1) == [2, 0, 0]
+    assert single.ok("STATS")["records_out"] - before == 13
+    assert [row[0] for row in unwrap(wire.fetch(name, {0: 3})[0]["records"])[0]] == [3, 4]
 
 
 def test_a_long_poll_waits_for_min_bytes(single, wire, name):
