@@ -17,7 +17,7 @@ from broker.metadata.model import Fields
 
 KEPT = 120
 KEPT_ROUTINE = 30  # rolls and cleaning are kept apart, or a busy topic would push an election out within seconds
-_LONGEST = 500
+_LONGEST = 1000
 _OUR_LEVEL = logging.INFO - 1  # lets INFO through, and is told apart from any level that the program sets
 _KINDS = {
     "fault": r"fault: ",
@@ -54,8 +54,10 @@ class Timeline:
 
     def offer(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.INFO and self._is_our_broker_calling():
-            text = record.getMessage().replace(self._data_prefix, "")[:_LONGEST]
-            event = {"time": int(record.created * 1000), "kind": _kind(record, text), "text": text}
+            text = record.getMessage()
+            if record.levelno < logging.ERROR:  # an error may give a command to run, which needs the whole path
+                text = text.replace(self._data_prefix, "")
+            event = {"time": int(record.created * 1000), "kind": _kind(record, text), "text": text[:_LONGEST]}
             kept = self._routine if event["kind"] in ("roll", "cleaning") else self._events
             with self._lock:
                 kept.append({"id": next(self._numbers), **event})

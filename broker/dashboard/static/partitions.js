@@ -103,7 +103,7 @@ function lane(kind, key, label, track, figure) {
 }
 
 function logLane(one, scale, page) {
-  if (one.source === null) return lane("log", "log", "", h("span.quiet", {}, "no replica has reported"), "");
+  if (one.source === null) return lane("log", "log", "", h("span.quiet", {}, "no replica can say"), "");
   const stretches = one.segments.map((segment, place) => ({
     from: segment.base_offset,
     to: one.segments[place + 1]?.base_offset ?? one.log_end,
@@ -112,8 +112,8 @@ function logLane(one, scale, page) {
   }));
   const older = one.segment_count - stretches.length;
   if (older > 0) {
-    const label = plural(older, "older segment");
-    stretches.unshift({ from: one.log_start, to: stretches[0].from, label, about: label });
+    const about = plural(older, "older segment");
+    stretches.unshift({ from: one.log_start, to: stretches[0].from, label: `${count(older)} older`, about });
   }
   const segments = stretches.map(({ from, to, label, about }) =>
     button(label, () => openInspector(one, from, page), {

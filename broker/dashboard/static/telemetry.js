@@ -8,9 +8,9 @@ const LONGEST_STEP_MS = 5000; // samples further apart are not joined: nobody wa
 const [WIDTH, HEIGHT] = [120, 30];
 
 const TILES = [
-  { title: "Records a second", show: brief, series: { records_in: "in", records_out: "out" } },
-  { title: "Bytes a second", show: bytes, series: { bytes_in: "in", bytes_out: "out" } },
-  { title: "Request latency", show: milliseconds, series: { latency_p50_ms: "median", latency_p99_ms: "p99" } },
+  { title: "Records/s", show: brief, series: { records_in: "in", records_out: "out" } },
+  { title: "Bytes/s", show: bytes, series: { bytes_in: "in", bytes_out: "out" } },
+  { title: "Latency", show: milliseconds, series: { latency_p50_ms: "p50", latency_p99_ms: "p99" } },
   { title: "Connections", show: brief, series: { connections: "clients" } },
   { title: "Group lag", show: brief, series: { lag: "records" } },
 ];

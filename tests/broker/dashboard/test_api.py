@@ -199,3 +199,19 @@ def test_a_stopped_broker_leaves_no_dashboard_thread(tmp_path):
     with Brokers(tmp_path, admin_port=0) as brokers:
         assert AdminPort(brokers.servers[1]).ok("/healthz")["status"] == "ok"
     wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_damaged_log_is_shown_as_such_beside_the_whole_ones(single):
+    single.ok("CREATE_TOPIC orders 2")
+    produce(single, "orders", 3)
+    single.stop(1)
+    segment = single.data_dir() / "orders" / "partition-0" / "0000000000.log"
+    segment.write_bytes(segment.read_bytes().replace(b"value 0", b"value 9"))
+    single.start(1)
+    admin = AdminPort(single.servers[1])
+    assert admin.get("/api/records", topic="orders", partition=0).refusal == (500, "CORRUPT_LOG")
+    damaged, whole = admin.ok("/api/state")["partitions"]
+    assert "0000000000.log" in damaged["replicas"][0]["problem"]
+    assert (whole["log_end"], whole["replicas"][0]["problem"]) == (0, None)
+    assert "minikafka_damaged_partitions 1" in admin.ok("/metrics")
+    admin.event("problem", f"storage repair {segment.parent}")

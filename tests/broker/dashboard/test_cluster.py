@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from broker.dashboard import view
+from broker.dashboard import survey, view
 from client.commands import KafkaCommand
 from client.connection import Connection
 from client.errors import MiniKafkaError
@@ -67,6 +67,7 @@ def test_a_frozen_peer_holds_up_no_update(cluster, admin, monkeypatch):
         return view.own_view(broker, **arguments)
 
     monkeypatch.setitem(view.QUESTIONS, "view", frozen_on_node_3)
+    monkeypatch.setattr(survey, "_CURRENT", 0.5)
     try:
         cluster.ok("CREATE_TOPIC meanwhile")
         state = admin.state_when(lambda state: state["topic_count"] == 2)
