@@ -114,11 +114,15 @@ class Aiokafka(Consumer):
         aiokafka = pytest.importorskip("aiokafka")
 
         async def send_all():
-            async with aiokafka.AIOKafkaProducer(bootstrap_servers=bootstrap.split(","), **settings) as producer:
+            producer = aiokafka.AIOKafkaProducer(bootstrap_servers=bootstrap.split(","), **settings)
+            try:
+                await producer.start()
                 sent = [
                     await producer.send(topic, value, key, partition, time, more) for time, key, value, more in rows
                 ]
                 await asyncio.wait_for(asyncio.gather(*sent), 60)
+            finally:
+                await producer.stop()
 
         asyncio.run(send_all())
 

@@ -122,3 +122,18 @@ def test_an_outsider_may_commit_or_delete_only_when_the_group_is_empty(wire, nam
     ann.call("LeaveGroup")
     assert (outsider.commit({0: 1}), committed(wire, name)) == ([0], {0: 1})
     assert [state_and_deletion(), state_and_deletion()] == [("Empty", 0), ("Dead", Code.GROUP_ID_NOT_FOUND)]
+
+
+def test_a_member_whose_share_does_not_change_is_not_disturbed(single, name, ann):
+    single.ok(f"CREATE_TOPIC {name}-2")
+    single.ok(f"JOIN_GROUP {name} typist {name}-2 session_ms=60000")
+    assert (ann.heartbeat(), ann.commit({0: 1})) == (0, [0])
+
+
+def test_an_instance_id_and_a_commits_metadata_are_ignored_with_one_log_line_each(wire, name, ann, caplog):
+    for _ in range(2):
+        assert ann.ask_to_join(instance="pod-1")["error"] == 0
+        ann.call("OffsetCommit", topics=[{"topic": name, "partitions": [{"partition": 0, "offset": 3, "note": "x"}]}])
+    static, note = (line.getMessage() for line in caplog.records if line.levelname == "WARNING")
+    assert "group.instance.id" in static and "metadata" in note
+    assert committed(wire, name) == {0: 3}

@@ -1,6 +1,9 @@
 """Records through kcat, confluent-kafka, kafka-python and aiokafka."""
 
 import json
+import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,7 +13,7 @@ from client import MiniKafkaConsumer
 from tests.broker.kafka.clients import LIBRARIES, Aiokafka, Confluent, kcat
 from tests.broker.kafka.test_records import write_log_with_gaps
 from tests.broker.kafka.wire import NOW
-from tests.support.brokers import Brokers, ask, process_cluster, wait_until
+from tests.support.brokers import ROOT, Brokers, ask, process_cluster, wait_until
 
 pytestmark = pytest.mark.slow
 each_library = pytest.mark.parametrize("library", LIBRARIES)
@@ -24,6 +27,14 @@ ROWS = [
     (NOW, b"\xff\x00", bytes(range(256)) * 80, []),
     (NOW, "日本".encode(), "line\nbreak \u2028".encode(), []),
 ]
+
+
+@pytest.fixture
+def codecs(monkeypatch):
+    """Those that batches have arrived in. A client that doubts the broker quietly sends plain ones."""
+    seen, expand = set(), batches._expand
+    monkeypatch.setattr(batches, "_expand", lambda body, codec, left: seen.add(codec) or expand(body, codec, left))
+    return seen
 
 
 def plain(*values):
@@ -67,9 +78,7 @@ def test_kcat_writes_lists_and_reads(brokers, name, stored_as):
 
 
 @each_library
-def test_every_acks_and_gzip_reach_a_topic_that_is_created_on_first_use(single, name, library, monkeypatch):
-    codecs, expand = set(), batches._expand
-    monkeypatch.setattr(batches, "_expand", lambda body, codec, left: codecs.add(codec) or expand(body, codec, left))
+def test_every_acks_and_gzip_reach_a_topic_that_is_created_on_first_use(single, name, library, codecs):
     for count, acks in enumerate([0, 1, "all"], 1):
         library.produce(single.bootstrap, name, plain(b"x" * 500), acks=acks, compression_type="gzip")
         assert read_natively(single.bootstrap, name, count) == plain(b"x" * 500) * count
@@ -160,3 +169,26 @@ def test_every_library_gives_up_on_a_transaction_at_once(single):
     producer.close(5)
     with pytest.raises(pytest.importorskip("aiokafka").errors.TransactionalIdAuthorizationFailed):
         Aiokafka.produce(single.bootstrap, "t", [], transactional_id="t")
+
+
+def test_kcat_compresses_with_gzip_and_sends_plain_what_it_knows_we_cannot_read(single, name, codecs):
+    for codec, number in (("gzip", 1), ("zstd", 0)):
+        codecs.clear()
+        kcat(single.bootstrap, "-P", "-t", name, "-z", codec, stdin="x" * 500)
+        assert codecs == {number}
+    assert single.ok(f"FETCH {name} 0 0").values == ["x" * 500] * 2
+
+
+def test_the_examples_in_the_manual_run(tmp_path):
+    pytest.importorskip("confluent_kafka")
+    page = (ROOT / "docs" / "kafka-clients.md").read_text(encoding="utf-8")
+    with Brokers(tmp_path, fsync=False) as brokers:
+        kcat(brokers.bootstrap, "-L")  # skips without it
+        page = page.replace("127.0.0.1:9092", brokers.bootstrap).replace("kafka-data", "node-1")
+        shell, program = re.findall(r"(?s)```\w+\n(.*?)```", page)[:2]
+        typed, ran = (
+            subprocess.check_output(command, cwd=tmp_path, text=True, timeout=60)
+            for command in (["sh", "-ec", shell], [sys.executable, "-c", program])
+        )
+        assert typed.startswith("0 alice two coffees\n") and '"key":"alice","value":"two coffees"' in typed
+        assert (ran, brokers.ok("FETCH orders 0 1").values) == ("b'two coffees'\n", ["tea"])
