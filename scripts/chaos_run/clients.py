@@ -1,12 +1,14 @@
 """The library's clients at work, each on a thread, noting in the history what they are told."""
 
+import contextlib
 import itertools
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable
 
 from chaos_run.history import History, Place, Seen, Stored
-from client import MiniKafkaAdmin, MiniKafkaConsumer, MiniKafkaProducer
+from client import MiniKafkaAdmin, MiniKafkaConsumer, MiniKafkaError, MiniKafkaProducer
 from client.cursor import ConsumerRecord
 from client.receipts import Receipt
 
@@ -29,6 +31,8 @@ class Clients:
         self._stop_writing, self._stop_reading = threading.Event(), threading.Event()
         self._producers: list[threading.Thread] = []
         self._readers: list[threading.Thread] = []
+        self._to_close: list[MiniKafkaProducer] = []
+        self._abandoned = False
 
     def start(self, rate: int) -> None:
         """A producer and a consumer for each protocol. They connect now, before the first fault."""
@@ -45,8 +49,20 @@ class Clients:
     def finish_reading(self, patience: float) -> bool:
         return _finish(self._stop_reading, self._readers, patience)
 
+    def abandon(self) -> None:
+        """If the run ends early. A producer left open would keep the program from exiting while it retries."""
+        self._abandoned = True
+        self._stop_writing.set()
+        self._stop_reading.set()
+        logging.disable(logging.WARNING)  # one for each batch that is given up
+        for producer in self._to_close:
+            with contextlib.suppress(MiniKafkaError):
+                producer.close(timeout=0)
+        logging.disable(logging.NOTSET)
+
     def _start_producer(self, name: str, protocol: str, rate: float) -> None:
         producer = MiniKafkaProducer(self._bootstrap, protocol=protocol, delivery_timeout=PATIENCE)
+        self._to_close.append(producer)
         self._producers.append(self._thread(name, lambda: self._produce(name, producer, rate)))
 
     def _start_consumer(self, name: str, protocol: str) -> None:
@@ -101,7 +117,8 @@ class Clients:
             try:
                 work()
             except Exception as error:
-                self._history.errors.append(f"{name} failed with {error!r}")
+                if not self._abandoned:
+                    self._history.errors.append(f"{name} failed with {error!r}")
 
         thread = threading.Thread(target=run, name=name, daemon=True)
         thread.start()

@@ -53,8 +53,7 @@ class Run:
             finally:
                 while self._faults.members:
                     self._faults.members.pop().kill()
-                self._clients.finish_writing(0)
-                self._clients.finish_reading(0)
+                self._clients.abandon()
         for place in PLACES:
             self.history.replicas[place] = {
                 node: digest for node in self._cluster.ports if (digest := self._digest(node, place))

@@ -96,3 +96,18 @@ def test_a_short_run_passes_and_leaves_nothing(tmp_path):
     assert "fault 4 of 4" in done.stdout and done.stdout.endswith("PASSED\n")
     assert int(re.search(r"^acknowledged +(\d+)", done.stdout, re.MULTILINE)[1]) > 0
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_a_run_that_is_interrupted_with_every_broker_down_ends_without_waiting_for_its_clients(tmp_path):
+    command = [sys.executable, str(ROOT / "scripts" / "chaos.py"), "--seed", "1"]
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+        try:
+            assert any("kill every broker" in line for line in run.stdout)
+            run.terminate()
+            assert run.communicate(timeout=60)[1] == "interrupted; nothing was checked\n"
+        finally:
+            run.kill()
+    assert run.returncode == 130 and not list(tmp_path.iterdir())

@@ -46,7 +46,7 @@ def test_a_node_that_was_down_deletes_its_replicas_and_never_takes_them_for_a_ne
 
 
 @pytest.mark.slow
-def test_a_node_far_behind_gets_a_snapshot_and_acts_on_what_it_missed(make_cluster, caplog):
+def test_a_node_far_behind_gets_a_snapshot_and_acts_on_what_it_missed(make_cluster):
     cluster = make_cluster(snapshot_every=20)
     cluster.create("again")
     cluster.write("again", "old")
@@ -62,7 +62,6 @@ def test_a_node_far_behind_gets_a_snapshot_and_acts_on_what_it_missed(make_clust
         talk.ok(f"COMMIT_OFFSET g again 0 {(offset := offset + 1)}")
     cluster.heal()
     assert cluster.insist("FETCH_OFFSET g again 0", behind)["next_offset"] == offset
-    assert cluster.ok("RAFT_LOG", behind).fields["next_index"] > last_seen
     assert cluster.broker(behind).raft.status().first_index > last_seen + 1  # so not by replaying the log
     cluster.write("again", "new")
     cluster.wait_until_alike("again")
