@@ -16,6 +16,7 @@ from pathlib import Path
 SECTIONS = {
     "basics": "piped writes, start-up, memory and random reads at 100 MB and 1 GB, open connections",
     "versus": "against Redis Streams and NATS JetStream",
+    "roundtrip": "where the time goes for one acknowledged record",
     "producers": "1 to 64 producers at once",
     "lessons": "batching, fsync, sequential against random writes, index sparsity",
     "cluster": "failover, the cost of replication, elections under load, idle CPU",
