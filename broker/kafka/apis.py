@@ -1,6 +1,6 @@
 """Every Kafka request that this broker serves: its key, its versions, and the layouts of it and its response.
 
-A client asks ApiVersions for this table, and then uses the newest version that both sides know. All the versions here
+A client asks ApiVersions for this table, and then uses the newest version that both sides know. All that are served
 are older than Kafka's "flexible" ones, which have a second way to write every length.
 """
 
@@ -47,6 +47,7 @@ def _by_topic(**fields: Kind) -> Array:
 
 
 _ERROR = Default(INT16, 0)
+_ZERO = Default(INT8, 0)
 _UNKNOWN = Default(INT64, -1)
 _PARTITION_LISTS = rows(topic=STRING, partitions=Array(INT32))
 
@@ -166,6 +167,12 @@ _ALL = [
     Api("DeleteGroups", 42, 0, 1,
         Struct(groups=Array(STRING)),
         Struct(throttle_ms=_throttle(), groups=rows(group=STRING, error=_ERROR))),
+    # Offered only to be refused: without it, librdkafka with group.protocol=consumer waits for ever, in silence. The
+    # request is not read. In a flexible response, a zero byte is a null string or an empty list of tagged fields.
+    Api("ConsumerGroupHeartbeat", 68, 0, 1,
+        Struct(),
+        Struct(header_tags=_ZERO, throttle_ms=_throttle(), error=_ERROR, no_message=_ZERO, no_member=_ZERO,
+               epoch=Default(INT32, 0), interval_ms=Default(INT32, 0), no_assignment=Default(INT8, -1), tags=_ZERO)),
 ]
 # fmt: on
 

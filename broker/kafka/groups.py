@@ -101,6 +101,12 @@ def leave_group(session: KafkaSession, group: str, member: str) -> Message:
     return {}
 
 
+@serves("ConsumerGroupHeartbeat")
+def newer_protocol(session: KafkaSession) -> Message:
+    message = "this broker has only Kafka's classic group protocol; set group.protocol=classic"
+    return session.refusal(LackError(Code.UNSUPPORTED_VERSION, message), IN_GROUPS)
+
+
 def encode_assignment(assignment: dict[str, list[int]]) -> bytes:
     return ASSIGNMENT.encode({"topics": [{"topic": topic, "partitions": some} for topic, some in assignment.items()]})
 

@@ -101,3 +101,15 @@ def test_a_member_carries_on_when_its_coordinator_dies(tmp_path, library):
             poll_until([consumer], lambda: is_committed(2, brokers.controller()))
         assert set(positions(consumer)) == {(partition, offset) for partition in range(4) for offset in range(2)}
         assert [seen.offset for seen in consumer.seen].count(0) == 4  # what was committed is not read again
+
+
+def test_a_consumer_that_wants_the_newer_group_protocol_is_told_so_and_does_not_hang(single, name, caplog):
+    single.ok(f"CREATE_TOPIC {name}")
+    config = Confluent.config(single.bootstrap, group_id=name, group_protocol="consumer")
+    consumer = pytest.importorskip("confluent_kafka").Consumer(config)
+    try:
+        consumer.subscribe([name])
+        assert "version not supported" in consumer.poll(15).error().str()
+    finally:
+        consumer.close()
+    assert caplog.text.count("group.protocol=classic") == 1
