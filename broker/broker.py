@@ -152,7 +152,7 @@ class KafkaBroker:
         """Raises UNKNOWN_TOPIC or UNKNOWN_PARTITION, but only when sure: it may have just been made at another
         broker."""
         topic = self.store.metadata.topics.get(name)
-        if topic is None or partition >= len(topic.partitions):
+        if topic is None or not 0 <= partition < len(topic.partitions):
             if self.config.clustered:
                 self.controller.catch_up(deadline)
             topic = self.store.metadata.topic(name)

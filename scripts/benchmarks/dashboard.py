@@ -1,5 +1,6 @@
 """The dashboard, open in a real browser on the same machine."""
 
+import time
 from statistics import median, quantiles
 from typing import Any
 
@@ -58,21 +59,22 @@ def many_partitions(run: Run) -> list[Row]:
             producer.send_batch("big", [(None, b"x")] * count).wait()
             with open_dashboard(url) as page:
                 loading = seconds(lambda: (page.reload(), page.wait_for_selector("[data-partition]")))
-                finding = seconds(lambda: (page.fill("#filter", last), wait_for_log_end(page, last, 1)))
+                finding = seconds(lambda: page.fill("#filter", last)) + seconds_until_shown(page, last, 1)
                 updates = []
                 for end in range(2, 2 + 2 * len(run.rounds)):
                     producer.send("big", b"x", partition=count - 1).result()
-                    updates.append(seconds(lambda: wait_for_log_end(page, last, end)))  # noqa: B023 (called at once)
+                    updates.append(seconds_until_shown(page, last, end))
     times = {"load the page": loading, "find one by the filter": finding, "show a new record, median": median(updates)}
     return [
         (f"{count:,} partitions on three nodes: {what}", f"{t:.2f} s", at_most(t, 1, " s")) for what, t in times.items()
     ]
 
 
-def wait_for_log_end(page: Any, partition: str, end: int) -> None:
+def seconds_until_shown(page: Any, partition: str, end: int) -> float:
+    started = time.perf_counter()
     selector = f'[data-partition="{partition}"] [data-bound="log_end"]'
     for _ in range(3000):
         if any(text.split()[-1:] == [str(end)] for text in page.locator(selector).all_text_contents()):
-            return
+            return time.perf_counter() - started
         page.wait_for_timeout(10)
     raise RuntimeError(f"the page never showed that {partition} ends at {end}")
