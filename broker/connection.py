@@ -164,7 +164,7 @@ class ClientConnection:
     def _pass_faults(self, delay: bool) -> None:
         faults = self._broker.faults
         if delay and faults.delay:
-            self._broker.stopping.wait(faults.delay)
+            faults.wait_out_delay(self._broker.stopping)
         if self._session.peer in faults.cut:
             raise ConnectionError("this peer is cut off")
 

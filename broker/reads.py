@@ -154,4 +154,7 @@ def _refusal(replica: Replica, problem: CorruptLogError | StorageError) -> MiniK
         return MiniKafkaError("NO_LEADER", f"{replica.name} has just been closed on this broker; try again")
     if isinstance(problem, CorruptLogError):
         replica.note_problem(problem)
+        if replica.leadership is not None and len(replica.leadership.state.isr) > 1:
+            message = f"this broker's copy of {replica.name} is damaged, and another replica is taking over; try again"
+            return MiniKafkaError("NO_LEADER", message)
     return storage_refusal(problem)

@@ -16,7 +16,11 @@ def check_join(metadata: ClusterMetadata, data: Fields) -> None:
 
 
 def join(metadata: ClusterMetadata, data: Fields) -> None:
-    """Joining again is harmless, so a retry leaves no ghost. It lets go of what must move, except what is in `keep`."""
+    """Joining again is harmless, so a retry leaves no ghost.
+
+    It lets go of nothing, since a join that its sender gave up on may land when the member is reading again. Only a
+    Kafka client, whose protocol lets go by joining, sends `keep`: the partitions that it is still reading.
+    """
     group = metadata.groups.setdefault(data["group"], Group(data["group"]))
     name, topics = data["member"], sorted(set(data["topics"]))
     assignor = data["assignor"] or (group.assignor if group.members else "sticky")
@@ -28,8 +32,9 @@ def join(metadata: ClusterMetadata, data: Fields) -> None:
     if (topics, assignor) != (member.topics, group.assignor) or member.joined > group.generation:
         member.topics, group.assignor = topics, assignor
         _rebalance(metadata, group)
-    kept = {(topic, number) for topic, number in data.get("keep", ())}
-    _release(metadata, group, name, [partition for partition in group.releasable(name, None) if partition not in kept])
+    if "keep" in data:
+        kept = {(topic, number) for topic, number in data["keep"]}
+        _release(metadata, group, name, [each for each in group.releasable(name, None) if each not in kept])
 
 
 def check_member(metadata: ClusterMetadata, data: Fields) -> None:

@@ -26,16 +26,18 @@ class GroupService:
 
     def join(
         self, group: str, member: str, topics: Sequence[str], deadline: float, *, session_ms: int | None,
-        assignor: str | None = None, connection: str | None = None, keep: Iterable[TopicPartition] = (),
+        assignor: str | None = None, connection: str | None = None, keep: Iterable[TopicPartition] | None = None,
     ) -> Fields:  # fmt: skip
-        """Returns the member's view. It lives for `session_ms` after each heartbeat, or else as long as
-        `connection`."""
+        """Returns the member's view. It lives for `session_ms` after each heartbeat, or else as long as `connection`.
+
+        With `keep`, the member also lets go of what must move and is not listed there.
+        """
         check_name("group", group)
         check_name("member", member)
         data: Fields = {"group": group, "member": member, "topics": list(topics), "session_ms": session_ms}
         data |= {"assignor": assignor, "connection": connection if session_ms is None else None}
-        if kept := sorted(keep):
-            data["keep"] = kept
+        if keep is not None:
+            data["keep"] = sorted(keep)
         self._controller.change("join_group", data, deadline)
         return self.view(group, member)
 

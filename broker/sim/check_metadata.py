@@ -66,8 +66,8 @@ class MetadataChecker:
                     raise Violation("Single Owner", f"{topic}/{number} belongs to both {other} and {name}")
         if group.offsets != {partition: commits[-1][1] for partition, commits in self._commits.items()}:
             raise Violation("Acknowledged Commits", f"after record {record.index}, an offset is not the last committed")
-        # An expiry takes partitions from a member that may not know. So does a join that its sender has given up on.
-        if record.type in ("leave_group", "join_group") and GROUP in before.groups:
+        # An expiry takes partitions from a member that may not know.
+        if record.type == "leave_group" and GROUP in before.groups:
             for partition, name in before.groups[GROUP].owners().items():
                 if name == record.data["member"] and owners.get(partition) != name:
                     self._taken[name, partition] = group.generation

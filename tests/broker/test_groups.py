@@ -32,6 +32,12 @@ def test_a_partition_moves_only_after_its_owner_lets_go(single, talk, connect):
     assert bob.ok("FETCH_OFFSET g orders 1")["next_offset"] == 5
 
 
+def test_a_join_that_is_repeated_lets_go_of_nothing(single, talk, connect):
+    talk.ok("JOIN_GROUP g ann orders")
+    connect(single).ok("JOIN_GROUP g bob orders")
+    assert shares(talk.ok("JOIN_GROUP g ann orders")) == [[0], [1], []]
+
+
 def test_a_waiting_heartbeat_returns_when_the_group_changes(single, talk, connect):
     generation = talk.ok("JOIN_GROUP g ann orders")["generation"]
     talk.send(f"HEARTBEAT g ann {generation} wait_ms=120000")

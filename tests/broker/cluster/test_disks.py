@@ -92,7 +92,8 @@ def test_a_leader_that_finds_damage_as_it_reads_gives_way(cluster):
     leader, second, _ = cluster.create("orders")
     cluster.write("orders", *VALUES)
     corrupt(cluster.log_dir("orders", leader))
-    assert cluster.ask("FETCH orders 0 1", leader).code == "CORRUPT_LOG"
+    refusal = cluster.ask("FETCH orders 0 1", leader)
+    assert refusal.code == "NO_LEADER" and "is damaged" in refusal["message"]  # a code that clients retry
     assert cluster.leader("orders", other_than=leader) == second
     assert cluster.read("orders") == VALUES
     wait_until(lambda: cluster.local("orders", leader) == VALUES)
