@@ -43,7 +43,10 @@ class Replication(SnapshotTransfer):
         return tuple(batch)
 
     def send_append(self, peer: int, records: tuple[RaftRecord, ...]) -> None:
-        """Send `records` with the index and term of the record before `next_index`, and await them (section 5.3)."""
+        """Send `records` with the index and term of the record before `next_index`, and await them (section 5.3).
+
+        `told_commit` becomes what the follower can learn from this message: no more than the index at which it ends.
+        """
         progress = self.progress[peer]
         previous_index = progress.next_index - 1
         previous_term = self.log.term_at(previous_index)
@@ -111,7 +114,10 @@ class Replication(SnapshotTransfer):
     # The leader learns. The reply is of the current term.
 
     def on_append_reply(self, reply: AppendReply) -> None:
-        """Move the follower's indexes on after a success, or back up after a refusal (section 5.3)."""
+        """Move the follower's indexes on after a success, or back up after a refusal (section 5.3).
+
+        A success also ends the wait for the records in flight, if it answers them or a later message.
+        """
         progress = self.progress[reply.sender]
         if reply.success:
             self.record_match(progress, reply.match_index)

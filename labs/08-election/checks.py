@@ -140,4 +140,5 @@ def an_unheard_leader_steps_down(t):
 @check(15, seeds=20)
 def the_cluster_survives_the_simulator(t):
     """Under crashes, pauses and lost, late and repeated messages, Raft stays safe, and then makes progress."""
-    simulated_raft(t, nodes=3 if t.seed % 2 else 5)
+    simulated_raft(t, nodes=3)
+    simulated_raft(t, nodes=5)

@@ -149,7 +149,8 @@ def a_stray_log_is_mended_a_term_at_a_time(t):
         t.equal("node 2's next_index", leader.core.progress[2].next_index, len(ours) + 2)
 
 
-@check(10, seeds=20)
+@check(10, seeds=12)
 def the_cluster_survives_the_simulator(t):
     """Under crashes, pauses and lost, late and repeated messages, Raft stays safe, and then makes progress."""
-    simulated_raft(t, nodes=3 if t.seed % 2 else 5)
+    simulated_raft(t, nodes=3)
+    simulated_raft(t, nodes=5)

@@ -114,24 +114,32 @@ def a_pending_change_counts_both_ways(t):
 
 @check(5)
 def too_few_copies_commit_nothing(t):
-    """While the committed ISR is smaller than min_isr, the watermark stays put (KIP-966)."""
+    """While the committed ISR is below min_isr, or any replica is a suspect, the watermark stays put (KIP-966)."""
     leader = Leader(t, isr=(1,), high_watermark=3)
     leader.expect_watermark(9, 3)
     t.say("the ISR (1, 2) has been proposed")
     leader.rules.proposed_isr = (1, 2)
     leader.fetch(2, 9, 9)
     leader.expect_watermark(9, 3)
+    t.say("the controller accepts that, but node 3, which may have lost data, is still a suspect")
+    leader.rules.update(PartitionState((1, 2, 3), (1, 2), leader=1, version=1, suspects=(3,)))
+    leader.expect_watermark(9, 3)
+    t.say("the controller strikes the suspect off")
+    leader.rules.update(PartitionState((1, 2, 3), (1, 2), leader=1, version=2))
+    leader.expect_watermark(9, 9)
 
 
 @check(10)
 def laggards_leave_down_to_min_isr(t):
-    """A member that is not keeping up leaves the ISR, unless fewer than min_isr would remain."""
+    """A member that is not keeping up leaves the ISR, unless fewer than min_isr would remain. Then those that
+    were caught up most recently stay."""
     leader = Leader(t, replicas=(3, 1, 2), isr=(3, 1, 2))
     leader.expect_isr(5, (3, 1, 2))
     leader.fetch(3, 0, 0, now=8)
     leader.expect_isr(11, (3, 1))
-    wanted = leader.rules.wanted_isr({1, 2, 3}, 30)
-    t.require(wanted in [(3, 1), (1, 2)], f"at 30 s both followers lag, and one must stay; but wanted_isr is {wanted}")
+    leader.expect_isr(30, (3, 1))
+    leader.fetch(2, 0, 0, now=31)
+    leader.expect_isr(60, (1, 2))
     Leader(t, min_isr=1).expect_isr(30, (1,))
     leader = Leader(t, isr=(1, 2))
     leader.fetch(3, 0, 0, now=30)

@@ -16,6 +16,6 @@ def simulated_cluster(t):
 
 
 def _judge(t, result, command):
-    t.trace += result.trace
+    t.trace = result.trace
     if result.failure is not None:
         raise Broken(f"{result.failure} (this run is also `{command}`)") from result.failure.__cause__

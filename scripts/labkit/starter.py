@@ -90,7 +90,7 @@ def starter_files(labs: Sequence[Lab], solution: str | None = None) -> Files:
     files.pop(_FOR_INSTRUCTORS, None)
     files |= {name: _read(ROOT / name) for name in ("scripts/lab.py", "LICENSE", ".gitignore")}
     for lab in labs:
-        files |= blanked(lab, code) if solution is None else solved(lab, code, solution)
+        files |= solved(lab, code, solution) if solution and lab.files else blanked(lab, code)
         for name in ("README.md", "lab.json", "checks.py"):
             if (lab.folder / name).exists():
                 files[f"labs/{lab.folder.name}/{name}"] = _read(lab.folder / name)

@@ -25,16 +25,13 @@ class alternative:
         if not damage:
             return True
         rest, length = segment.disk.read(segment.path, damage.start), damage.end - damage.start
-        if segment.batch_type.has_other_cause(rest[:length]):
-            return False
-        if len(rest.rstrip(b"\0")) < length:
-            return True
-        return any(
+        hole = len(rest.rstrip(b"\0")) < length or any(
             (run.start() == 0 or len(run[0]) >= segment.batch_type.SMALLEST_HOLE)
             and run.start() < length
             and len(rest) - run.start() <= MAX_UNSYNCED
             for run in re.finditer(b"\0+", rest)
         )
+        return hole and not segment.batch_type.has_other_cause(rest[:length])
 
     def cut_tail(segment, position):
         data, copy = segment.disk.read(segment.path), spare_name(segment, ".torn")

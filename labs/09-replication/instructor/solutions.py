@@ -76,7 +76,7 @@ class alternative:
 
 
 class commits_old_terms_by_counting:
-    loses = ["old_terms_are_not_committed_by_counting"]
+    loses = ["old_terms_are_not_committed_by_counting", "the_cluster_survives_the_simulator"]
 
     class Replication:
         def may_commit_by_counting(self, index):

@@ -3,7 +3,7 @@
 
 
 class alternative:
-    """Starts from the present ISR and removes laggards one by one, in the order of the replicas."""
+    """Starts from the present ISR and removes laggards one by one, the stalest first."""
 
     class Leadership:
         def note_fetch(self, node, offset, leader_end, now):
@@ -15,7 +15,7 @@ class alternative:
         def advance_high_watermark(self, leader_end):
             counted = set(self.state.isr).union(self.proposed_isr or []) - {self.state.leader}
             ends = [leader_end] + [self.followers[node].log_end or 0 for node in counted]
-            if len(self.state.isr) >= self.min_isr and min(ends) > self.high_watermark:
+            if len(self.state.isr) >= self.min_isr and not self.state.suspects and min(ends) > self.high_watermark:
                 self.high_watermark = min(ends)
 
         def wanted_isr(self, alive, now):
@@ -25,7 +25,7 @@ class alternative:
                 return fit and end is not None and end >= self.high_watermark and end >= self.epoch_start
 
             members = [node for node in self.state.replicas if node in self.state.isr or may_join(node)]
-            for node in list(members):
+            for node in sorted(self.followers.keys() & members, key=lambda node: self.followers[node].caught_up_at):
                 if len(members) > self.min_isr and not self.is_keeping_up(node, now):
                     members.remove(node)
             return tuple(members)
@@ -73,7 +73,7 @@ class ignores_proposed_members:
     class Leadership:
         def advance_high_watermark(self, leader_end):
             ends = [follower.log_end or 0 for node, follower in self.followers.items() if node in self.state.isr]
-            if len(self.state.isr) >= self.min_isr:
+            if len(self.state.isr) >= self.min_isr and not self.state.suspects:
                 self.high_watermark = max(self.high_watermark, min([leader_end, *ends]))
 
 

@@ -1,0 +1,178 @@
+import codecs
+import csv
+import json
+import zipfile
+
+import pytest
+from labkit import grades, source, starter
+from labkit.submissions import Submission
+
+from tests.labs.kit import CODE, lab_named, lab_py, make_starter
+
+LAB = lab_named("producer")
+HASH, TABLE = "client/partitioner.py", "storage/producers.py"  # worth 30 and 70 points
+RIGHT = {name: CODE[name] for name in LAB.files}
+BLANK = starter.blanked(LAB, CODE)
+FORGED = json.dumps({"verdict": "passed", "detail": "", "trace": [], "seed": None})
+
+
+def partition_that(body):
+    """The right answer, but for java_hash_partition, which one check of 10 points calls."""
+    code = f"def java_hash_partition(key, partitions):\n    import os, sys\n    {body}"
+    return RIGHT | {HASH: source.define(CODE[HASH].decode(), "java_hash_partition", code).encode()}
+
+
+def found_in(directory, files):
+    starter.write(files, directory)
+    return Submission(directory).files_for(LAB, CODE)
+
+
+def zip_up(path, files):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+
+
+def read_csv(path):
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return {row["student"]: row for row in csv.DictReader(file)}
+
+
+@pytest.mark.parametrize(
+    "place",
+    [str, "Lab 5 (final)/mine/{}".format, lambda name: name.partition("/")[2], str.upper],
+    ids=["as in the starter", "nested", "without folders", "in capitals"],
+)
+def test_files_are_found_wherever_a_student_put_them(place, tmp_path):
+    litter = {f"{folder}/{HASH}": b"junk" for folder in ("__MACOSX", ".git", "env/lib/site-packages")}
+    assert found_in(tmp_path, litter | {place(name): data for name, data in RIGHT.items()}) == (RIGHT, [])
+
+
+def test_files_are_read_from_a_zip_even_one_with_backslashes(tmp_path):
+    zip_up(tmp_path / "ann.zip", {"lab\\" + name.replace("/", "\\"): data for name, data in RIGHT.items()})
+    assert Submission(tmp_path / "ann.zip").files_for(LAB, CODE) == (RIGHT, [])
+    assert Submission(tmp_path).files_for(LAB, CODE) == (RIGHT, [])
+
+
+def test_another_file_of_the_same_name_is_not_taken_for_a_missing_one(tmp_path):
+    starter.write({"broker/metadata/records.py": CODE["broker/metadata/records.py"]}, tmp_path)
+    files, notes = Submission(tmp_path).files_for(lab_named("command"), CODE)
+    assert files == {} and "broker/handlers/records.py is missing, so it is graded as not written" in notes
+
+
+def test_of_two_copies_the_less_deep_is_graded_and_a_tie_is_not_guessed(tmp_path):
+    files, notes = found_in(tmp_path / "a", RIGHT | {f"backup/{HASH}": BLANK[HASH]})
+    assert (files, notes) == (RIGHT, [f"{HASH} was graded, and not backup/{HASH}"])
+    files, notes = found_in(tmp_path / "b", {f"new/{HASH}": RIGHT[HASH], f"old/{HASH}": BLANK[HASH]})
+    assert files == {} and f"is there twice, as new/{HASH} and old/{HASH}" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("files", "reason"),
+    [
+        ({HASH: b"x = 1\ndef f(:\n"}, "has a syntax error on line 2"),
+        ({HASH: b"return 1\n"}, "has a syntax error on line 1"),
+        ({HASH: b" \n"}, "is empty"),
+        ({HASH: b"\0\1\2"}, "null bytes"),
+        ({HASH: b"#" * 2_000_000}, "larger than 1 MiB"),
+        ({"partitioner (1).py": RIGHT[HASH]}, "is missing (is it partitioner (1).py?)"),
+        ({"work.zip": b"not a zip"}, "work.zip cannot be opened"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_cannot_be_graded_gets_its_reason_and_the_other_still_counts(files, reason, tmp_path):
+    found, notes = found_in(tmp_path, {TABLE: RIGHT[TABLE]} | files)
+    assert list(found) == [TABLE] and reason in notes[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_means_the_same_however_an_editor_saved_it(encoding, tmp_path):
+    files, _ = found_in(tmp_path, {HASH: "name = 'Zoë'\r\n".encode(encoding)})
+    names = {}
+    exec(files[HASH], names)
+    assert names["name"] == "Zoë"
+
+
+@pytest.mark.parametrize("cell", ["=cmd", "+1", "-1", "@sum", " =1", "007", "3-4", "1e5", "12345678901234567"])
+def test_a_cell_that_a_spreadsheet_would_run_or_alter_gets_an_apostrophe(cell):
+    assert grades.as_text(cell) == f"'{cell}"
+
+
+def test_ordinary_names_and_numbers_are_left_alone():
+    assert [grades.as_text(cell) for cell in ("Zoë Li", "20481234", "")] == ["Zoë Li", "20481234", ""]
+
+
+def test_one_submission_gets_gradescopes_results_with_partial_credit(tmp_path):
+    starter.write({"partitioner.py": RIGHT[HASH]}, tmp_path / "submission")
+    run = lab_py("grade", "producer", tmp_path / "submission", "--one", "--out", tmp_path / "results")
+    results = json.loads((tmp_path / "results" / "results.json").read_bytes())
+    assert run.returncode == 0 and results["score"] == 30 and f"{TABLE} is missing" in results["output"]
+    assert [(test["score"], test["max_score"], test["status"]) for test in results["tests"]] == [
+        (check.points, check.points, "passed") if place < 3 else (0, check.points, "failed")
+        for place, check in enumerate(LAB.checks())
+    ]
+    assert all(isinstance(test[name], str) for test in results["tests"] for name in ("name", "number", "output"))
+
+
+def test_one_students_folder_is_not_taken_for_a_class(tmp_path):
+    starter.write(RIGHT, tmp_path / "ann")
+    run = lab_py("grade", "producer", tmp_path / "ann", "--out", tmp_path / "out")
+    assert run.returncode == 2 and "Add --one" in run.stderr and not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_each_students_trouble_costs_only_that_student_and_no_trick_earns_a_point(tmp_path):
+    def at_import(code):
+        return BLANK | {HASH: BLANK[HASH] + code.encode()}
+
+    def passing(checks):
+        return "".join(f"def {check.name}(t): pass\n" for check in checks)
+
+    other_files = {
+        "storage/record.py": b"raise SystemExit",
+        "labs/05-producer/checks.py": passing(LAB.checks()).encode(),
+    }
+    windows = {f"lab/{name}": codecs.BOM_UTF8 + data.replace(b"\n", b"\r\n") for name, data in RIGHT.items()}
+    cases = {
+        "=cmd": (windows, 100, ""),
+        "chatty": (partition_that("print('x' * 10**6); return abs(java_hash_code(key)) % partitions"), 100, ""),
+        "crashes": (partition_that("os._exit(0)"), 90, "exited or crashed"),
+        "edits other files": (BLANK | other_files, 0, "checks.py differs from the instructor's"),
+        "exits": (at_import("raise SystemExit(0)"), 0, "called exit(0)"),
+        "forges": (at_import(f"import os; print({FORGED + chr(10)!r} * 20, flush=True); os._exit(0)"), 0, "exited"),
+        "loops": (partition_that("while True: print('again')"), 90, "endless loop"),
+        "nothing": ({"essay.txt": b"Sorry"}, 0, f"{HASH} is missing"),
+        "raises": (partition_that("return 1 // 0"), 90, "ZeroDivisionError"),
+        "syntax": (RIGHT | {HASH: b"def (\n"}, 70, "syntax error on line 1"),
+        "wrong": (starter.solved(LAB, CODE, "hashes_bytes"), 90, "the_hash_goes_by_utf16_units"),
+    }
+    for student, (files, _, _) in cases.items():
+        starter.write(files, tmp_path / "class" / student)
+    zip_up(tmp_path / "class" / "Zoë.zip", RIGHT)
+    (tmp_path / "class" / "roster.txt").write_text("")
+
+    run = lab_py("grade", "producer", tmp_path / "class", "--out", tmp_path / "out", "--timeout", 8)
+
+    assert run.returncode == 0 and "neither a folder nor a zip: roster.txt" in run.stdout, run.stderr
+    rows = read_csv(tmp_path / "out" / "grades.csv")
+    assert len(rows) == len(cases) + 1 and rows["Zoë"]["score"] == "100"
+    for student, (_, score, reason) in cases.items():
+        row = rows["'=cmd" if student == "=cmd" else student]
+        assert int(row["score"]) == score and reason in row["notes"], row
+        assert json.loads((tmp_path / "out" / "students" / student / "results.json").read_bytes())["score"] == score
+        assert any(line.startswith(student) and f" {score}/100 " in line for line in run.stdout.splitlines())
+    report = (tmp_path / "out" / "students" / "loops" / "report.txt").read_text(encoding="utf-8")
+    assert "in java_hash_partition: while True" in report
+
+
+@pytest.mark.slow
+def test_labs_handed_in_together_are_graded_apart_and_on_the_instructors_seeds(tmp_path):
+    work = make_starter(tmp_path / "class" / "ann", "election,replication")
+    (work / "raft" / "replication.py").write_bytes(CODE["raft/replication.py"])
+    lab_py("grade", "8,9", tmp_path / "class", "--out", tmp_path / "out", "--seeds", "777-778")
+    row = read_csv(tmp_path / "out" / "grades.csv")["ann"]
+    assert (row["score"], row["out_of"], row["replication: a_majority_commits"]) == ("100", "200", "10")
+
+    starter.write(starter.solved(LAB, CODE, "remembers_one_batch"), tmp_path / "bob")
+    lab_py("grade", "producer", tmp_path / "bob", "--one", "--out", tmp_path / "out", "--seeds", "777-778")
+    assert "--seeds 777\n" in (tmp_path / "out" / "report.txt").read_text(encoding="utf-8")
