@@ -24,7 +24,10 @@ def java_hash_code(key: bytes) -> int:
 
 
 def java_hash_partition(key: bytes, partitions: int) -> int:
-    """The default rule. Unlike Java's, Python's abs() is positive for -2**31 too."""
+    """The default rule: the absolute value of the key's `java_hash_code`, modulo `partitions`.
+
+    Unlike Java's, Python's abs() is positive for -2**31 too.
+    """
     return abs(java_hash_code(key)) % partitions
 
 

@@ -75,7 +75,10 @@ def _read_words(command: KafkaCommand, line: str, position: int) -> dict[str, An
             raise _UsageError(f"{quoted(word)} is one argument too many")
         if argument.name in given:
             raise _UsageError(f"{argument.name} is given twice")
-        given[argument.name] = _value_of(argument, word)
+        if argument.kind is BYTES:  # it may be a JSON string with spaces in it
+            given[argument.name], position = _read_bytes(argument.name, line, match.end(1) - len(word))
+        else:
+            given[argument.name] = _value_of(argument, word)
     return given
 
 

@@ -63,8 +63,9 @@ class IndexBuilder:
         self._last_mark_position = 0
 
     def note(self, position: int, batch: StoredBatch) -> None:
-        """Take in the batch at `position`. It gets an entry if it is the first, or if `interval` records or
-        MAX_SCAN bytes have gone by since the start of the last batch that got one."""
+        """Take in the batch at `position`. It gets an entry if it is the first, or if `interval` records or MAX_SCAN
+        bytes have gone by since the start of the last batch that got one. Every batch also moves `next_offset`, and is
+        shown to `_note_time`."""
         if self._records_since_entry >= self._interval or position - self._last_entry_position >= MAX_SCAN:
             self.index.add(batch.offsets[0], position)
             self._records_since_entry = 0

@@ -247,7 +247,11 @@ class PartitionLog:
         return verdicts, encoded
 
     def _write(self, batches: list[StoredBatch]) -> None:
-        """Write whole batches, rolling before one that would take a segment past its size."""
+        """Write whole batches, with one `_write_run` for each segment that they go into.
+
+        Roll before a batch that would take the segment past its size, or whose first offset is more than MAX_RELATIVE
+        past the segment's, which the index could not hold. A segment without records never rolls.
+        """
         run: list[StoredBatch] = []
         size = self._segments.active.size
         for batch in batches:

@@ -31,7 +31,8 @@ class ProducerTable:
 
         A repeat has the producer epoch, sequence and size of a remembered batch. A new batch must continue its
         producer's sequence, or start at 0 if the producer or its epoch is new; otherwise raise SequenceError. An older
-        producer epoch raises StaleProducerError. Once the table is `forgetful`, an unknown producer may start anywhere.
+        producer epoch raises StaleProducerError. An unknown producer may start anywhere if the table is `forgetful`, or
+        with `may_start_anywhere`. The next sequence may also be given modulo 2**31, as Kafka's clients do.
         """
         batches = self.recent.get(origin.producer)
         if not batches:

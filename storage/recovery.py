@@ -18,7 +18,10 @@ log = logging.getLogger("storage")
 
 
 def recover_active(tail: Tail) -> None:
-    """Show each whole batch to `tail`, cut what a crash has torn, and leave the segment synced and appendable."""
+    """Show `tail` each whole batch from position `tail.start` on, and cut what a crash has torn.
+
+    Other damage is raised. Finish with `_settle`, which leaves the segment synced and appendable.
+    """
     segment = tail.segment
     try:
         for position, batch in segment.batches(tail.start):

@@ -58,7 +58,7 @@ class Segments:
     # Reading
 
     def number_holding(self, offset: int) -> int:
-        """The place in `all` of the last segment that starts at or before `offset`."""
+        """The place in `all` of the last segment that starts at or before `offset`, or 0 if none does."""
         return max(0, bisect_right(self.all, offset, key=lambda segment: segment.base_offset) - 1)
 
     def batches_from(self, offset: int, last_wanted: int, max_bytes: int) -> Iterator[StoredBatch]:

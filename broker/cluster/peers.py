@@ -15,7 +15,7 @@ from client.errors import MiniKafkaError
 from client.messages import Reply
 
 _IDLE_CONNECTIONS = 8
-_SLICE = 0.1  # how often a waiting caller asks whether the answer still matters
+_SLICE = 0.25  # how often a waiting caller asks whether the answer still matters
 
 
 class Peers:

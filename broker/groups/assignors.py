@@ -31,6 +31,7 @@ def assign_sticky(subscriptions: Mapping[str, Sequence[str]], counts: Mapping[st
 
     Each partition of a subscribed topic goes to exactly one of its subscribers, and every member is in the result. No
     member is left with a partition that another subscriber, holding at least two fewer in all, could take.
+    `previous` is not changed, and may name members, topics and partitions that are gone.
     """
     subscribers = _subscribers(subscriptions, counts)
     shares: Shares = {

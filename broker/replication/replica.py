@@ -107,6 +107,8 @@ class Replica:
 
     def proposals(self, alive: Collection[int], now: float) -> list[Fields]:
         """The changes to this partition that the controller should hear of. They repeat until the metadata answers."""
+        if self._has_nothing_to_propose(now):
+            return []
         with self.changed:
             state, changes = self.state, list[Fields]()
             if state is None:
@@ -130,6 +132,18 @@ class Replica:
             if state is None or state.leader is None or not isinstance(self.problem, CorruptLogError):
                 return False
             return self.node_id not in state.isr and state.epoch > self._problem_epoch
+
+    def _has_nothing_to_propose(self, now: float) -> bool:
+        """The healthy case, without the lock: an idle broker asks this of every partition several times a second."""
+        state, leadership = self.state, self.leadership
+        if state is None or self.problem is not None or self._shrunken or state.suspects or not state.isr:
+            return False
+        if leadership is None:
+            return True
+        for follower in leadership.followers.values():
+            if now - follower.caught_up_at > self._lag_limit:
+                return False
+        return state.isr == state.replicas and leadership.proposed_isr is None
 
     def _position_to_report(self) -> LogPosition:
         """A damaged log claims only what it knows to be committed, so that it never beats a whole one. It does beat an

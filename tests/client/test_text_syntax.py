@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from client.arguments import BYTES, named
 from client.commands import BY_NAME, KafkaCommand, help_lines
 from client.errors import MiniKafkaError
 from client.terminal import clean_line
@@ -148,3 +149,10 @@ def test_the_shortcut_for_plain_produce_lines_agrees_with_the_parser():
             assert quick == parse_request(clean_line(line)), line
             taken += 1
     assert taken > 300
+
+
+@pytest.mark.parametrize(("typed", "key"), [("key=alice", b"alice"), ('key="Ann Lee"', b"Ann Lee")])
+def test_a_new_command_can_take_bytes_without_taking_the_rest_of_the_line(monkeypatch, typed, key):
+    monkeypatch.setitem(KafkaCommand.OFFSETS.arguments, "key", named("key", BYTES, "as a student might add it"))
+    args = parse_request(f"OFFSETS orders 0 {typed} local=true").args
+    assert (args["key"], args["local"]) == (key, True)
