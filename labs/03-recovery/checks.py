@@ -62,7 +62,7 @@ def a_whole_log_is_read_and_left_alone(t):
     """After a clean stop every record is found again, and nothing is cut."""
     for format in FORMATS:
         for count in (0, 3):
-            t.say(f"a {format} segment holds {count} whole batches of two records")
+            t.case(f"a {format} segment holds {count} whole batches of two records")
             data = b"".join(batches(format, count))
             expect_cut(t, format, data, len(data), 2 * count)
 
@@ -100,8 +100,11 @@ def a_second_crash_loses_nothing(t):
 
     def before_change(path):
         if path.name == SEGMENT:
-            t.say(f"the segment is about to be cut; a power cut now would leave {copies()} of the copy")
-            t.require(b"|torn" in copies().values(), "the torn bytes would be lost")
+            t.say(
+                f"the segment is about to be cut; the .torn files that would survive a power cut: {copies() or 'none'}"
+            )
+            problem = "the torn bytes would be lost. First sync the copy, and then its directory, through segment.disk"
+            t.require(b"|torn" in copies().values(), problem)
 
     def copies():
         return {name: data for name, data in disk.survivors().items() if name.endswith(".torn")}
@@ -118,7 +121,7 @@ def a_write_may_stop_at_any_byte(t):
         first, second = batches(format, 2)
         first_line = second.find(b"\n") + 1
         for length in sorted({*range(1, len(second) - 1, 9), first_line, len(second) - 2} - {len(second)}):
-            t.say(f"{format}: a whole batch of {len(first)} bytes, then {length} of the next one's {len(second)}")
+            t.case(f"{format}: a whole batch of {len(first)} bytes, then {length} of the next one's {len(second)}")
             expect_cut(t, format, first + second[:length], len(first), 2)
 
 
@@ -134,10 +137,13 @@ def holes_near_the_end_are_torn(t):
             ("a batch whose last 3 bytes are zeros", zeroed(second, len(second) - 3, 3)),
             ("half a batch, then more than MAX_UNSYNCED zeros", second[:900] + bytes(MAX_UNSYNCED + 5000)),
         ]:
-            t.say(f"{format}: a whole batch of {len(first)} bytes, then {what}")
+            t.case(f"{format}: a whole batch of {len(first)} bytes, then {what}")
             expect_cut(t, format, first + rest, len(first), 2)
+    first, second, third = batches("json", size=1000)
+    t.case("json: a whole batch, then a batch whose first line is whole, and whose second has 8 zeros in it")
+    expect_cut(t, "json", first + zeroed(second, len(second) - 200, 8) + third, len(first), 2)
     first, second, third = batches("binary", size=1000)
-    t.say("binary: a whole batch, then a hole of 512 zeros that starts 100 bytes before the end of the next")
+    t.case("binary: a whole batch, then a hole of 512 zeros that starts 100 bytes before the end of the next")
     expect_cut(t, "binary", first + zeroed(second + third, len(second) - 100, 512), len(first), 2)
 
 
@@ -154,17 +160,25 @@ def damage_is_never_cut(t):
 
 @check(5)
 def not_every_zero_is_a_hole(t):
-    """Zeros are damage if they are too few, lie further than MAX_UNSYNCED from the end, or have another cause."""
+    """Zeros explain nothing if they are too few, start after the damaged line or frame, lie further than MAX_UNSYNCED
+    from the end, or have another cause."""
     data = b"".join(batches("json"))
-    t.say("json: one flipped bit has turned a space into a zero")
+    t.case("json: one flipped bit has turned a space into a zero")
     expect_refusal(t, "json", flipped(data, data.rindex(b" "), 0x20))
-    t.say("binary: 4096 zeros in the first batch, and 5 MB of good batches after it")
-    expect_refusal(t, "binary", zeroed(b"".join(batches("binary", 6, size=500_000)), 8192, 4096))
-    t.say("binary: a value of 2000 zeros, as its producer sent it, has one bit flipped")
+    t.case("json: the first of three batches has a flipped bit, and 4096 zeros follow the last")
+    expect_refusal(t, "json", flipped(data, data.index(b"record")) + bytes(4096))
+    data = b"".join(batches("binary", 6, size=500_000))
+    for where, start in [("in", 8192), ("at the very start of", 0)]:
+        t.case(f"binary: 4096 zeros {where} the first batch, and 5 MB of good batches after it")
+        expect_refusal(t, "binary", zeroed(data, start, 4096))
+    t.case("binary: a value of 2000 zeros, as its producer sent it, has one bit flipped")
     directory = t.directory()
     with PartitionLog(directory, LogConfig("binary"), disk=WatchedDisk()) as log:
         log.append_batches([NewBatch(Records([None], [bytes(2000)]))], epoch=0)
-    expect_refusal(t, "binary", flipped((directory / SEGMENT).read_bytes(), 1500))
+    data = flipped((directory / SEGMENT).read_bytes(), 1500)
+    expect_refusal(t, "binary", data)
+    t.say("the same, with a good batch after it, which is no part of the damaged frame")
+    expect_refusal(t, "binary", data + stored(1, format="binary").data)
 
 
 @check(5)

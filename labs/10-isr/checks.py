@@ -18,9 +18,8 @@ class Leader:
         self.rules = Leadership(
             PartitionState(replicas, isr, leader=1), min_isr, 10.0, epoch_start, high_watermark, 0.0
         )
-        t.say(
-            f"at 0 s node 1 leads from offset {epoch_start}: ISR {isr}, min_isr {min_isr}, watermark {high_watermark}"
-        )
+        t.case(f"replicas {replicas}, min_isr {min_isr}, lag limit 10 s")
+        t.say(f"at 0 s node 1 leads, with epoch_start {epoch_start}, ISR {isr} and watermark {high_watermark}")
 
     def fetch(self, node, offset, leader_end, now=0.0):
         self.t.say(f"at {now:g} s node {node} fetches from offset {offset}; the leader's log ends at {leader_end}")
@@ -46,7 +45,7 @@ def end_of_epoch(epochs):
 
 def reconcile(t, leader, follower):
     """Fetch and cut until the leader has no objection. The follower must be left with just what the two share."""
-    t.say(f"the leader has {leader}, and the follower {follower}")
+    t.case(f"by the epoch of each record, the leader has {leader}, and the follower {follower}")
     shared = next(
         (n for n, pair in enumerate(zip(leader, follower)) if pair[0] != pair[1]), min(map(len, (leader, follower)))
     )
@@ -114,7 +113,7 @@ def a_pending_change_counts_both_ways(t):
 
 @check(5)
 def too_few_copies_commit_nothing(t):
-    """While the committed ISR is below min_isr, or any replica is a suspect, the watermark stays put (KIP-966)."""
+    """While `state.isr` is below min_isr (KIP-966), or any replica is a suspect, the watermark stays put."""
     leader = Leader(t, isr=(1,), high_watermark=3)
     leader.expect_watermark(9, 3)
     t.say("the ISR (1, 2) has been proposed")
@@ -132,9 +131,10 @@ def too_few_copies_commit_nothing(t):
 @check(10)
 def laggards_leave_down_to_min_isr(t):
     """A member that is not keeping up leaves the ISR, unless fewer than min_isr would remain. Then those that
-    were caught up most recently stay."""
+    were caught up most recently stay. Nothing else removes a member: `alive` is only for those that join."""
     leader = Leader(t, replicas=(3, 1, 2), isr=(3, 1, 2))
     leader.expect_isr(5, (3, 1, 2))
+    leader.expect_isr(5, (3, 1, 2), alive=(1, 2))
     leader.fetch(3, 0, 0, now=8)
     leader.expect_isr(11, (3, 1))
     leader.expect_isr(30, (3, 1))
@@ -160,6 +160,10 @@ def a_replica_rejoins_only_with_everything_committed(t):
         leader.expect_isr(2, (1, 2, 3))
         leader.fetch(2, 20, 20, now=15)
         leader.expect_isr(15, (1, 2))
+    leader = Leader(t)
+    t.say("the controller takes node 3 out of the ISR before it has fetched, so its log_end is still None")
+    leader.rules.update(PartitionState((1, 2, 3), (1, 2), leader=1, version=1))
+    leader.expect_isr(1, (1, 2))
 
 
 @check(10)
@@ -167,7 +171,7 @@ def the_leader_spots_a_log_that_is_no_prefix(t):
     """find_divergence gives None for a prefix of the leader's log, and otherwise the leader's answer for the
     follower's last epoch (KIP-101)."""
     log = [1, 1, 1, 3, 3]
-    t.say(f"the leader has {log}")
+    t.say(f"by the epoch of each record, the leader has {log}")
     for last_epoch, end, expected in [
         (3, 5, None), (3, 4, None), (1, 3, None), (1, 4, (1, 3)), (3, 6, (3, 5)), (2, 3, (1, 3)), (0, 1, (-1, 0)),
         (-1, 0, None), (-1, 5, None), (-1, 9, (-1, 5)),

@@ -35,6 +35,10 @@ class Trial:
         """Note a step. The last few are shown if the check fails."""
         self.trace.append(line)
 
+    def case(self, line: str) -> None:
+        """Begin afresh. The steps so far are dropped, or a student would take them for the cause of a later failure."""
+        self.trace[:] = [line]
+
     def directory(self) -> Path:
         """A new, empty directory, which the runner removes."""
         return Path(tempfile.mkdtemp(dir=self._scratch))

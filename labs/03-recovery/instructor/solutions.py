@@ -104,3 +104,34 @@ class reads_from_zero_and_never_settles:
             if not is_torn(tail.segment, rest.damage):
                 raise
             cut_tail(tail.segment, rest.whole_up_to)
+
+
+class cuts_at_the_damaged_line:
+    """And so keeps the first lines of a batch without the rest."""
+
+    loses = ["holes_near_the_end_are_torn"]
+
+    def recover_active(tail):
+        try:
+            for position, batch in tail.segment.batches(tail.start):
+                tail.note(position, batch)
+        except UnreadableTail as rest:
+            if not is_torn(tail.segment, rest.damage):
+                raise
+            cut_tail(tail.segment, rest.damage.start if rest.damage else rest.whole_up_to)
+        _settle(tail.segment)
+
+
+class takes_a_later_hole_for_the_cause:
+    """A crash then excuses older damage, and acknowledged batches are cut."""
+
+    loses = ["not_every_zero_is_a_hole"]
+
+    def is_torn(segment, damage):
+        if damage is None:
+            return True
+        rest, length = segment.disk.read(segment.path, damage.start), damage.end - damage.start
+        starts_with_one = rest[0] == 0 and len(rest) <= MAX_UNSYNCED
+        has_one = bytes(segment.batch_type.SMALLEST_HOLE) in rest[-MAX_UNSYNCED:]
+        hole = starts_with_one or has_one or not any(rest[length - 1 :])
+        return hole and not segment.batch_type.has_other_cause(rest[:length])
