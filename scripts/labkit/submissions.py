@@ -5,6 +5,7 @@ import codecs
 import contextlib
 import difflib
 import importlib.util
+import json
 import os
 import warnings
 import zipfile
@@ -61,7 +62,7 @@ class Submission:
         files, notes = {}, list(self.notes)
         for wanted in lab.files:
             try:
-                files[wanted] = _as_source(self._read(self._choose(wanted, project, notes)), wanted)
+                files[wanted] = _as_source(self._read(self._choose(wanted, lab, project, notes)), wanted)
             except Unusable as reason:
                 notes.append(f"{wanted} {reason}, so it is graded as not written")
         for name in self._ending_in(f"labs/{lab.folder.name}/checks.py")[:1]:
@@ -83,7 +84,7 @@ class Submission:
         except (*_UNREADABLE, ValueError) as error:
             self.notes.append(f"{name} cannot be opened ({error})")
 
-    def _choose(self, wanted: str, project: Collection[str], notes: list[str]) -> str:
+    def _choose(self, wanted: str, lab: Lab, project: Collection[str], notes: list[str]) -> str:
         names = self._ending_in(wanted)
         if not names:  # handed in without its folders; but the project has other files of the same name
             short = PurePosixPath(wanted).name
@@ -93,12 +94,24 @@ class Submission:
             strangers = {PurePosixPath(name).name for name in self._members} - {PurePosixPath(p).name for p in project}
             close = difflib.get_close_matches(PurePosixPath(wanted).name, sorted(strangers), n=1, cutoff=0.75)
             raise Unusable("is missing" + (f" (is it {close[0]}?)" if close else ""))
+        names = [name for name in names if not self._came_solved(name, lab)]
+        if not names:
+            raise Unusable("is in another lab's starter, where it came solved")
         rivals = [name for name in names[1:] if self._read(name) != self._read(names[0])]
         if rivals and rivals[0].count("/") == names[0].count("/"):
             raise Unusable(f"is there twice, as {names[0]} and {rivals[0]}, which differ")
         if rivals:
             notes.append(f"{names[0]} was graded, and not {rivals[0]}")
         return names[0]
+
+    def _came_solved(self, name: str, lab: Lab) -> bool:
+        """Whether `name` lies in a starter made without `lab`. Last week's folder would otherwise earn full marks."""
+        for manifest in self._ending_in(MANIFEST):
+            folder = manifest[: -len(MANIFEST)]
+            if name.startswith(folder) and name[len(folder) :] in lab.files:
+                with contextlib.suppress(Unusable, ValueError, LookupError, TypeError, RecursionError):
+                    return lab.name not in json.loads(self._read(manifest))["labs"]
+        return False
 
     def _ending_in(self, path: str) -> list[str]:
         """The least deep first."""

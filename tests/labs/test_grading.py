@@ -67,6 +67,20 @@ def test_of_two_copies_the_less_deep_is_graded_and_a_tie_is_not_guessed(tmp_path
     assert files == {} and f"is there twice, as new/{HASH} and old/{HASH}" in notes[0]
 
 
+def test_another_labs_starter_earns_nothing_and_is_no_rival_to_the_students_own(tmp_path):
+    make_starter(tmp_path / "index", "index")
+    for handed_in in (tmp_path, tmp_path / "index"):
+        files, notes = Submission(handed_in).files_for(LAB, CODE)
+        assert files == {} and f"{HASH} is in another lab's starter" in notes[0]
+    make_starter(tmp_path / "producer", "producer")
+    assert Submission(tmp_path).files_for(LAB, CODE) == (BLANK, [])
+
+
+@pytest.mark.parametrize("manifest", [b"", b"\xff", b"[]", b"{}", b'{"labs": 5}'])
+def test_a_spoiled_manifest_costs_nothing(manifest, tmp_path):
+    assert found_in(tmp_path, RIGHT | {"starter.json": manifest}) == (RIGHT, [])
+
+
 @pytest.mark.parametrize(
     ("files", "reason"),
     [
