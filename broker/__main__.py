@@ -17,7 +17,11 @@ def main(arguments: list[str] | None = None) -> int:
     if arguments[:1] == ["cluster"]:
         return launcher.main(arguments[1:])
     parser = make_parser()
-    options = parser.parse_args(arguments)
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        parser.error(
+            "put `cluster` before the options" if "cluster" in unknown else f"unrecognized: {' '.join(unknown)}"
+        )
     try:
         config = config_from(options)
     except ValueError as error:

@@ -1,5 +1,6 @@
 """KafkaBroker: the parts of a broker put together, started and stopped, and the way from a name to a log."""
 
+import functools
 import logging
 import threading
 from collections.abc import Iterator
@@ -45,6 +46,7 @@ class KafkaBroker:
         self.stopping = stopping = self.background.stopping
         self.ready = threading.Event()  # registered, with every log open and in its role
         self.start_failure: str | None = None
+        self.crowded_until = 0.0  # set when a client is turned away for lack of a connection slot
         self.gate = FairGate()
         self.counters = Counters()
         self.faults = Faults(set(config.voters) - {config.node_id})
@@ -121,6 +123,7 @@ class KafkaBroker:
             background.repeat(f"fetch-from-{node}", fetcher.fetch_once)
         if self.config.clustered:
             background.repeat("isr", lambda: send_proposals(self.replicas, self.store, self.controller), timing.beat)
+        self.data.keep_reserve()
         self.ready.set()
         self.store.wake()
 
@@ -146,7 +149,13 @@ class KafkaBroker:
     def change_topics(self, record_type: str, data: Fields, deadline: float) -> None:
         """Commit a change, and wait until this broker's own logs have been created or removed."""
         self.controller.change(record_type, data, deadline)
-        self.replicas.wait_for_layout(self.store.metadata.layout_index, deadline)
+        topic, node = self.store.metadata.topics.get(data["topic"]), self.config.node_id
+        ours = [number for number, state in enumerate(topic.partitions) if node in state.replicas] if topic else []
+
+        def opened() -> bool:  # they are opened in order
+            return bool(topic and ours and (last := self.replicas.get(topic.topic_id, ours[-1])) and last.state)
+
+        self.replicas.wait_for_layout(self.store.metadata.layout_index, deadline, or_until=opened)
 
     def topic(self, name: str, deadline: float, partition: int = 0) -> Topic:
         """Raises UNKNOWN_TOPIC or UNKNOWN_PARTITION, but only when sure: it may have just been made at another
@@ -170,10 +179,11 @@ class KafkaBroker:
             if replica is not None and replica.leadership is not None:
                 return replica
             if not last_try:  # the metadata is a moment ahead of the logs
-                self.replicas.wait_for_layout(self.store.metadata.layout_index, deadline)
+                leading = functools.partial(self._leads, topic.topic_id, partition)
+                self.replicas.wait_for_layout(self.store.metadata.layout_index, deadline, or_until=leading)
         if replica is not None and replica.problem is not None:
             raise storage_refusal(replica.problem)
-        raise MiniKafkaError("NO_LEADER", f"this broker is still taking over {name}/{partition}; try again")
+        raise MiniKafkaError("NO_LEADER", f"this broker is still opening its log of {name}/{partition}; try again")
 
     def local_replica(self, name: str, partition: int, deadline: float) -> Replica:
         """This broker's replica, whatever its role."""
@@ -191,6 +201,10 @@ class KafkaBroker:
         if replica.log is None and replica.problem is not None:
             raise storage_refusal(replica.problem)
         return replica
+
+    def _leads(self, topic_id: str, partition: int) -> bool:
+        replica = self.replicas.get(topic_id, partition)
+        return replica is not None and replica.leadership is not None
 
     def _not_leader(self, partition: str, leader: int | None) -> MiniKafkaError:
         if leader is None:

@@ -9,11 +9,10 @@ import socket
 import time
 from collections.abc import Callable
 
-from broker import writes
 from broker.broker import KafkaBroker
 from broker.config import REQUEST_SECONDS
 from broker.handlers import handle
-from broker.handlers.registry import PendingReply
+from broker.handlers.registry import PendingReply, settle_pending
 from broker.session import Session
 from broker.threads import after
 from client import binary_codec
@@ -44,12 +43,13 @@ class ClientConnection:
         self._codec = (
             binary_codec.BinaryCodec(limit) if first_byte == binary_codec.MAGIC[0] else TextCodec(limit, dashboard_url)
         )
-        self._session = Session(broker, self._hung_up, self._settle_writes)
+        self._session = Session(broker, self._hung_up)
         self._gate: Gate = broker.gate
         self._owed: list[tuple[int, Owed]] = []  # with their correlation ids
-        self._staged: list[writes.Write] = []
+        self._staged: list[PendingReply] = []
         self._staged_deadline = 0.0
         self._unreported_bytes = 0
+        self._read_ahead = 0  # bytes taken in during a wait, and not yet decoded
         self._owed_since: float | None = None  # None if the wait was the client's own wish, and so is no latency
 
     def serve(self) -> None:
@@ -85,8 +85,9 @@ class ClientConnection:
                         self._owed.append((0, event))
                     case Close():
                         self._session.closing = True
-            if len(events) < _EVENTS_A_TURN:
+            if len(events) < _EVENTS_A_TURN and not self._read_ahead:
                 return
+            self._read_ahead = 0
             if len(self._owed) >= _MOST_OWED:
                 self._send_owed()
 
@@ -119,7 +120,7 @@ class ClientConnection:
         if isinstance(outcome, PendingReply):
             if not self._staged:
                 self._staged_deadline = session.deadline
-            self._staged.append(outcome.write)
+            self._staged.append(outcome)
         if outcome is not None:
             self._owed.append((request.correlation, outcome))
             if was_peer:
@@ -131,12 +132,23 @@ class ClientConnection:
     def _settle_writes(self) -> None:
         if self._staged:
             staged, self._staged = self._staged, []
-            writes.settle(self._broker, staged, max(self._staged_deadline, after(REQUEST_SECONDS / 20)))
+            settle_pending(self._broker, staged, max(self._staged_deadline, after(REQUEST_SECONDS / 20)))
 
     def _send_owed(self) -> None:
         if not self._owed:
             return
         self._settle_writes()
+        count, (data, errors) = len(self._owed), self._encode_owed()
+        self._socket.sendall(data)  # in one piece: each write is a system call and a packet
+        if self._session.peer is None:
+            counters, now = self._broker.counters, time.monotonic()
+            counters.add(requests=count, errors=errors, bytes_in=self._unreported_bytes, bytes_out=len(data))
+            if self._owed_since is not None:
+                counters.observe_latency(now - self._owed_since, count)
+            self._owed_since, self._unreported_bytes = now, 0
+
+    def _encode_owed(self) -> tuple[bytes, int]:
+        """The bytes of every reply that is owed, and how many of them are errors."""
         owed, self._owed = self._owed, []
         parts, errors = [], 0
         for start in range(0, len(owed), _EVENTS_A_TURN):
@@ -145,14 +157,7 @@ class ClientConnection:
                     reply = reply.result() if isinstance(reply, PendingReply) else reply
                     errors += isinstance(reply, MiniKafkaError)
                     parts.append(reply.data if isinstance(reply, Raw) else self._codec.encode(correlation, reply))
-        data = b"".join(parts)
-        self._socket.sendall(data)  # in one piece: each write is a system call and a packet
-        if self._session.peer is None:
-            counters, now = self._broker.counters, time.monotonic()
-            counters.add(requests=len(owed), errors=errors, bytes_in=self._unreported_bytes, bytes_out=len(data))
-            if self._owed_since is not None:
-                counters.observe_latency(now - self._owed_since, len(owed))
-            self._owed_since, self._unreported_bytes = now, 0
+        return b"".join(parts), errors
 
     def _become_peer(self) -> None:
         self._refusal = None
@@ -169,9 +174,18 @@ class ClientConnection:
             raise ConnectionError("this peer is cut off")
 
     def _hung_up(self) -> bool:
+        """The end of input may lie behind whatever was typed during the wait, so take that in first."""
         try:
             self._socket.setblocking(False)
-            return self._socket.recv(1, socket.MSG_PEEK) in (b"", b"\x04")  # the end of input, or telnet's Ctrl-D
+            while self._read_ahead < _LARGEST_BUFFER:
+                if not (data := self._socket.recv(_SMALLEST_BUFFER)):
+                    return True
+                self._codec.feed(data)
+                self._read_ahead += len(data)
+                self._unreported_bytes += len(data)
+                if data.endswith(b"\x04") and isinstance(self._codec, TextCodec):  # telnet's Ctrl-D
+                    return True
+            return False
         except BlockingIOError:
             return False
         except OSError:

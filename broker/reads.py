@@ -9,7 +9,7 @@ from broker.broker import KafkaBroker, storage_refusal
 from broker.config import REQUEST_SECONDS
 from broker.replication.replica import Replica
 from broker.threads import after, remaining
-from client.errors import MiniKafkaError
+from client.errors import MiniKafkaError, quoted
 from storage import CorruptLogError, OffsetOutOfRangeError, StorageError
 from storage.batch import StoredBatch
 
@@ -49,11 +49,13 @@ def fetch(
     wait: float,
     *,
     local: bool = False,
-    abandoned: Callable[[], bool] | None = None,
+    abandoned: Callable[[], bool] = bool,
+    watchful: bool = True,
 ) -> None:
     """Fill in `reads`, waiting up to `wait` seconds until one has records or an error. The limits are totals.
 
     Consumers see only what lies below the high watermark. A `local` read sees this broker's whole replica.
+    The wait also ends if it is `abandoned`, which is asked at every wake-up, and a few times a second if `watchful`.
     """
     wait_until, deadline = after(wait), after(REQUEST_SECONDS)
     if not _read_all(broker, reads, max_records, max_bytes, local, deadline) and wait > 0:
@@ -63,10 +65,10 @@ def fetch(
                 poll.clear()  # before reading, so that a write in between is not missed
                 if _read_all(broker, reads, max_records, max_bytes, local, max(deadline, wait_until)):
                     break
-                if broker.stopping.is_set() or not remaining(wait_until) or (abandoned and abandoned()):
+                if broker.stopping.is_set() or not remaining(wait_until) or abandoned():
                     break
                 # A replica's log grows without its watermark moving, so a local read must look for itself.
-                poll.wait(min(remaining(wait_until), _HANG_UP_CHECK if abandoned or local else wait))
+                poll.wait(min(remaining(wait_until), _HANG_UP_CHECK if watchful or local else wait))
     broker.counters.add(records_out=sum(read.count for read in reads))
 
 
@@ -108,13 +110,18 @@ def _read_all(
     broker: KafkaBroker, reads: Sequence[Read], max_records: int, max_bytes: int, local: bool, deadline: float
 ) -> bool:
     """Whether there is anything to report."""
-    news = False
+    news, unknown = False, None
     for read in reads:
+        if unknown is not None and read.topic not in broker.store.metadata.topics:
+            read.error = MiniKafkaError(unknown.code, f"this broker knows no topic {quoted(read.topic)} either")
+            continue  # looking for similar names, thousands of times over, would take seconds
         try:
             read.replica = readable_replica(broker, read.topic, read.partition, local, deadline)
             _read_one(read, read.replica, max_records, max_bytes, local)
         except MiniKafkaError as error:
-            read.error, news = error, True
+            read.error, news = error.detached(), True
+            if error.code in ("UNKNOWN_TOPIC", "NO_CONTROLLER"):
+                unknown = error
             deadline = min(deadline, after(0))  # the other partitions do not each get to wait as long
         if read.batches:
             news = True

@@ -55,10 +55,13 @@ class KafkaServer(socketserver.ThreadingTCPServer):
         self._others: set[socket.socket] = set()  # and these are peers' connections
         self._accepting: threading.Thread | None = None
         self._stopped = False
+        # Half of what is left is for sockets, since each connection may be reading a file.
         room = raise_open_file_limit(2 * (config.max_connections + _SPARE_CONNECTIONS) + _FILES_BESIDES_CONNECTIONS)
-        self._limit = min(config.max_connections, max(8, (room - _FILES_BESIDES_CONNECTIONS) // 2 - _SPARE_CONNECTIONS))
+        sockets = (room - min(_FILES_BESIDES_CONNECTIONS, room // 3)) // 2
+        self._spare_limit = min(_SPARE_CONNECTIONS, max(sockets - config.max_connections, sockets // 8))
+        self._limit = min(config.max_connections, sockets - self._spare_limit)
         if self._limit < config.max_connections:
-            log.warning("this system allows %d open files, so at most %d clients can connect", room, self._limit)
+            log.warning("`ulimit -n` allows %d open files, so at most %d clients can connect", room, self._limit)
         self.address_family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
         try:
             super().__init__((config.host, config.port), socketserver.BaseRequestHandler)
@@ -161,7 +164,10 @@ class KafkaServer(socketserver.ThreadingTCPServer):
                 self._clients.add(request)
                 self.broker.counters.add(connections=1)
                 return True
-            if len(self._spares) < _SPARE_CONNECTIONS:
+            if not remaining(self.broker.crowded_until):  # have long polls look whether their clients are still there
+                self.broker.crowded_until = after(1.0)
+                self.broker.replicas.wake_all()
+            if len(self._spares) < self._spare_limit:
                 self._spares.add(request)
                 return True
         with contextlib.suppress(OSError):
@@ -212,7 +218,8 @@ class KafkaServer(socketserver.ThreadingTCPServer):
             sockets.discard(request)
 
     def _too_many(self) -> MiniKafkaError:
-        message = f"this broker has its limit of {self._limit} connections; close some, or raise --max-connections"
+        setting = "--max-connections" if self._limit == self.config.max_connections else "its ulimit -n"
+        message = f"this broker has its limit of {self._limit} connections; close some, or raise {setting}"
         return MiniKafkaError("TOO_MANY_CONNECTIONS", message)
 
 

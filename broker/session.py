@@ -1,5 +1,6 @@
 """What a broker remembers about one connection."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -10,7 +11,6 @@ from broker.broker import KafkaBroker
 class Session:
     broker: KafkaBroker
     hung_up: Callable[[], bool] = bool  # whether the other end has closed, or at least has no more to say
-    settle_writes: Callable[[], object] = bool  # finishes the writes that this connection has staged
     authenticated: bool = False
     peer: int | None = None  # the node at the other end, once it has introduced itself
     deadline: float = 0.0  # of the request being handled
@@ -19,9 +19,10 @@ class Session:
     connection: str | None = None  # its name in the metadata, once a member lives with it
 
     def abandoned(self) -> bool:
-        """Whether to end a long wait early. Only for a member's sake: `nc -N` hangs up too, and still wants its
-        reply."""
-        return self.broker.stopping.is_set() or (self.connection is not None and self.hung_up())
+        """Whether to end a long wait early. `nc -N` hangs up too, and still wants its reply; so only when the
+        connection holds something that others need: a member's partitions, or one of the last connection slots."""
+        needed = self.connection is not None or time.monotonic() < self.broker.crowded_until
+        return self.broker.stopping.is_set() or (needed and self.hung_up())
 
     def close(self) -> None:
         if self.connection is not None and not self.broker.stopping.is_set():

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from broker.broker import KafkaBroker
+from broker.broker import KafkaBroker, storage_refusal
 from broker.replication.replica import Replica
 from broker.threads import remaining
 from client.errors import MiniKafkaError
@@ -32,6 +32,8 @@ def stage(broker: KafkaBroker, topic: str, partition: int, batch: NewBatch, acks
     """Check a batch and find its log. Nothing is written until `settle`."""
     check_record_sizes(batch.records, broker.config.max_record_bytes)
     replica = broker.leader_replica(topic, partition, deadline)
+    if replica.problem is not None and replica.topic.config.replicas == 1:
+        raise storage_refusal(replica.problem)  # nobody could read on past the damage to what we acknowledged
     if acks == "all" and replica.topic.config.min_isr > 1 and not replica.has_enough_replicas(time.monotonic()):
         raise MiniKafkaError(
             "NOT_ENOUGH_REPLICAS",
@@ -45,9 +47,8 @@ def check_record_sizes(records: Records | PackedRecords, limit: int) -> None:
     if isinstance(records, PackedRecords) and len(records.data) <= limit:
         return  # no part is larger than the whole
     if (largest := max(records.sizes())) > limit:
-        message = (
-            f"a record of {largest} bytes is over this broker's limit of {limit}; split it, or raise --max-record-bytes"
-        )
+        size = f"a record's key, value and headers come to {largest} bytes"
+        message = f"{size}, over this broker's limit of {limit}; split it, or raise --max-record-bytes"
         raise MiniKafkaError("TOO_LARGE", message)
 
 
@@ -76,7 +77,7 @@ def _append_and_sync(replica: Replica, writes: list[Write]) -> int:
         tenure, results = replica.append([write.batch for write in writes], time.time_ns() // 1_000_000)
     except MiniKafkaError as refusal:
         for write in writes:
-            write.outcome = refusal
+            write.outcome = refusal.detached()
         return -1
     try:
         replica.sync()

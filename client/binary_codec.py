@@ -23,7 +23,7 @@ from client.commands import BY_NUMBER, KafkaCommand
 from client.errors import MiniKafkaError, bad_request
 from client.messages import Close, Event, Refusal, Reply, Request
 from client.text_codec import not_a_broker, parse_status_line
-from client.text_syntax import check_batch_size
+from client.text_syntax import check_batch_size, check_json_size
 from storage.binary_format import frame_of, read_frames
 from storage.errors import InvalidRecordError
 from storage.packed import PackedRecords, pack
@@ -151,7 +151,8 @@ def _decode_request(frame: Frame) -> Request:
     command = BY_NUMBER.get(frame.code)
     if command is None:
         raise MiniKafkaError("UNKNOWN_COMMAND", f"no command has the number {frame.code}; docs/protocol.md lists them")
-    values = loads(frame.json.decode()) if frame.json else {}
+    check_json_size(text := frame.json.decode())
+    values = loads(text) if text else {}
     if not isinstance(values, dict):
         raise bad_request("a frame's arguments must be one JSON object")
     given = command.check(values)

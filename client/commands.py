@@ -51,7 +51,7 @@ ACKS = named("acks", Choice("1", "all"), "answer once the leader has it, or once
 MAX_RECORDS = optional(
     "max_records", Number(1, MAX_BATCH_RECORDS, capped=True), f"most records to return, up to {MAX_BATCH_RECORDS}", 100
 )
-MAX_BYTES = named("max_bytes", Number(1, 64 * MIB, capped=True), "about how many bytes to return, up to 64 MiB", MIB)
+MAX_BYTES = named("max_bytes", Number(1, 16 * MIB, capped=True), "about how many bytes to return, up to 16 MiB", MIB)
 WAIT = named("wait_ms", Number(0, MAX_WAIT_MS), f"how long to wait for something new, up to {MAX_WAIT_MS}", 0)
 LOCAL = named("local", Flag(), "read this broker's own replica, up to its log end", False)
 COMMITTER = (

@@ -57,6 +57,11 @@ class MiniKafkaError(Exception):
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
 
+    def detached(self) -> "MiniKafkaError":
+        """For an error that is kept as a value. Its traceback would keep the whole request alive, in a cycle."""
+        self.__traceback__ = self.__context__ = self.__cause__ = None
+        return self
+
     @property
     def retriable(self) -> bool:
         return self.code in RETRIABLE_CODES

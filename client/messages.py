@@ -59,6 +59,9 @@ class Refusal:
     error: MiniKafkaError
     correlation: int = 0
 
+    def __post_init__(self) -> None:
+        self.error.detached()
+
 
 @dataclass(slots=True)
 class Raw:

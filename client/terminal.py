@@ -149,7 +149,7 @@ def clean_line(line: bytes) -> str | None:
     """The text of a line, or None for a blank line or a comment. Raises BAD_REQUEST with the likely cause."""
     line = line.rstrip(b"\r").removeprefix(BOM)
     has_controls = len(line.translate(None, _CONTROL)) < len(line)
-    if has_controls:
+    if has_controls and len(line) <= 65536:  # nobody types more, and a million backspaces would hold up every client
         line = _apply_backspaces(line)
     if _is_silent(line):
         return None

@@ -63,7 +63,7 @@ class TextCodec:
         return status
 
     def _page_for_browsers(self) -> bytes:
-        where = self.dashboard_url or "the broker's --admin-port (8080 by default)"
+        where = self.dashboard_url or "the broker's --admin-port, unless that is off"
         body = self.encode(0, bad_request(f"this port speaks Mini-Kafka, not HTTP; the dashboard is at {where}"))
         headers = f"Content-Type: text/plain; charset=utf-8\r\nContent-Length: {len(body)}\r\nConnection: close"
         return f"HTTP/1.1 400 Bad Request\r\n{headers}\r\n\r\n".encode() + body

@@ -18,6 +18,7 @@ _OPTION = re.compile(r"([A-Za-z_]{1,40})=|--(?:[ \t]+|\Z)")
 _next_word: Any = _WORD.match  # it matches everywhere, if only an empty word at the end of the line
 _json_at = json.JSONDecoder().raw_decode
 
+_MOST_JSON_PARTS = 6 * MAX_BATCH_RECORDS
 _PRODUCE = KafkaCommand.PRODUCE
 _PLAIN_PRODUCE = re.compile(
     rb"PRODUCE ([\w.-]{1,100}) (\d{1,9}|auto) (?:key=([!#-~][!-~]*) )?(?![A-Za-z_]+=|--)([!#-~][ -~]*)\r?"
@@ -160,6 +161,7 @@ def _utf8(text: str) -> bytes:
 
 
 def _read_records(text: str) -> Records:
+    check_json_size(text)
     try:
         items = loads(text)
         if not isinstance(items, list) or not items:
@@ -168,6 +170,15 @@ def _read_records(text: str) -> Records:
         return records_from_json(items)
     except InvalidRecordError as error:
         raise _UsageError(f"nothing was written: {error}") from None
+
+
+def check_json_size(text: str) -> None:
+    """Refuse JSON with too many parts before parsing it: as Python objects, `[{},{},...]` takes thirty times the
+    room."""
+    if len(text) > _MOST_JSON_PARTS and text.count(",") > _MOST_JSON_PARTS:
+        outside_strings = text.replace("\\\\", "").replace('\\"', "").split('"')[::2]
+        if "".join(outside_strings).count(",") > _MOST_JSON_PARTS:
+            raise MiniKafkaError("TOO_LARGE", f"the JSON has over {_MOST_JSON_PARTS} parts; send less at once")
 
 
 def check_batch_size(count: int) -> None:

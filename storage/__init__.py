@@ -25,6 +25,11 @@ where its checksum is checked on each read, and a log takes more disk than Kafka
 small segments nor expires tombstones, so a compacted log keeps one record for every key that it has ever seen.
 """
 
+import sys
+
+if sys.version_info < (3, 10):  # noqa: UP036 (on an older Python, the imports below would fail obscurely)
+    raise SystemExit("error: Mini-Kafka needs Python 3.10 or later, and this is " + sys.version.split()[0])
+
 from storage.config import LogConfig
 from storage.errors import CorruptLogError, OffsetOutOfRangeError, StorageError
 from storage.partition_log import PartitionLog

@@ -2,10 +2,12 @@
 
 <data>/__broker/lock            held by the one process that may use the directory
 <data>/__broker/identity.json   format version, node id, directory id and cluster id
+<data>/__broker/reserve         room that is held back, so that a broker can start on a full disk
 <data>/__broker/raft/           the metadata log and its snapshot
 <data>/<topic>/partition-<n>/   a PartitionLog
 """
 
+import contextlib
 import json
 import os
 import secrets
@@ -18,6 +20,7 @@ from storage.errors import StorageError
 
 FORMAT_VERSION = 1
 OWN_DIRECTORY = "__broker"
+_RESERVE, _RESERVE_BYTES = "reserve", 256 << 10
 
 
 class DirectoryLock:
@@ -48,6 +51,7 @@ class DataDirectory:
             disk.make_directory(self.own_path)
             self._lock = DirectoryLock(path)
             try:
+                disk.remove(self.own_path / _RESERVE)
                 self._identity = self._load_identity(node_id)
             except BaseException:
                 self._lock.release()
@@ -85,6 +89,12 @@ class DataDirectory:
 
     def write_note(self, name: str, note: dict[str, Any]) -> None:
         self.disk.write_atomically(self.own_path / name, json.dumps(note, indent=1).encode() + b"\n")
+
+    def keep_reserve(self) -> None:
+        """Hold back some room, which the next start gives up. Starting takes a few writes, and a broker that could not
+        start on a full disk could not delete a topic to make room either."""
+        with contextlib.suppress(OSError):
+            self.disk.write_atomically(self.own_path / _RESERVE, bytes(_RESERVE_BYTES), sync=False)
 
     def close(self) -> None:
         self._lock.release()

@@ -18,6 +18,7 @@ class AppendFile:
         self.path = path
         self._disk = disk
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | system.BINARY_MODE, 0o666)
+        self.inode = os.fstat(self._descriptor).st_ino
 
     def write(self, data: bytes | memoryview) -> None:
         """Append all of `data`. If this raises, any part of it may have been written."""
@@ -68,6 +69,14 @@ class Disk:
 
     def size(self, path: Path) -> int:
         return os.path.getsize(path)
+
+    def identity(self, path: Path) -> tuple[int, int] | None:
+        """The inode and size of the file that has this name now, if any does."""
+        try:
+            found = os.stat(path)
+        except FileNotFoundError:
+            return None
+        return found.st_ino, found.st_size
 
     def exists(self, path: Path) -> bool:
         return os.path.exists(path)

@@ -70,13 +70,24 @@ class LogSegment:
                 yield position + start, batch
             if damage:
                 damage = Damage(position + damage.start, position + damage.end, damage.reason)
+                damage = damage._replace(reason=damage.reason + self._line_number(damage.start))
             if damage or (at_end and consumed < len(data)):
                 raise UnreadableTail(self.path, position + consumed, damage)
             position += consumed
             wanted = max(_CHUNK, 2 * (len(data) - consumed))  # a batch larger than one read takes a larger read
 
+    def _line_number(self, position: int) -> str:
+        """For someone with the file in an editor, which a large one will not be."""
+        if self.batch_type.FORMAT != "json" or position > 16 * _CHUNK:
+            return ""
+        lines_before = self.disk.read(self.path, 0, position).count(b"\n")
+        return f"; see line {lines_before + 1}"
+
     def remove_derived(self) -> None:
-        """Do this before changing or removing the segment, so that no crash leaves files that describe another."""
+        """Do this before changing or removing the segment, so that no crash leaves files that describe another.
+
+        Recovery need not: the active segment's are rebuilt after it.
+        """
         self.disk.remove(self.index_path)
         self.disk.remove(self.state_path)
         self.disk.sync_directory(self.path.parent)

@@ -8,6 +8,7 @@ Nothing here locks: `PartitionLog` does.
 
 import contextlib
 import itertools
+import logging
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -18,11 +19,13 @@ from storage.config import LogConfig
 from storage.derived import DerivedFiles, missing_segments
 from storage.disk import Disk
 from storage.errors import CorruptLogError
-from storage.index import IndexBuilder, OffsetIndex, start_for_time
+from storage.index import ENTRY, IndexBuilder, OffsetIndex, start_for_time
 from storage.recovery import recover_active
 from storage.segment import Gate, LogSegment, base_offsets, segment_path
 from storage.state import LogState
 from storage.tail import Tail
+
+log = logging.getLogger("storage")
 
 SCRATCH_NAME = re.compile(r"[0-9]{10,19}\.(log|index|state|log\.[0-9]+\.[a-z]+)\.tmp")
 
@@ -38,6 +41,9 @@ class Segments:
             raise error
         for name in filter(SCRATCH_NAME.fullmatch, disk.names(directory)):  # left by a crash
             disk.remove(directory / name)
+        if (index := outlived_index(disk, directory)) is not None:
+            log.warning("recovery: %s describes records that are gone. Unless a power cut explains it, they were "
+                        "deleted by hand, and their offsets will be used again", index)  # fmt: skip
         self.all: list[LogSegment] = []
         self._derived = DerivedFiles(disk, directory, self.all, config.index_interval)
         self.all += [self._open(base) for base in base_offsets(disk, directory)] or [self._create(0)]
@@ -224,3 +230,16 @@ class Segments:
     def _remove_derived(self, segment: LogSegment) -> None:
         self._derived.forget(segment)
         segment.remove_derived()
+
+
+def outlived_index(disk: Disk, directory: Path) -> Path | None:
+    """An index that reaches past the end of the log: the only trace that a deleted or emptied last segment leaves."""
+    logs, indexes = base_offsets(disk, directory), base_offsets(disk, directory, ".index")
+    if not indexes or (logs and indexes[-1] < logs[-1]):
+        return None
+    path = segment_path(directory, indexes[-1], ".index")
+    size = disk.size(path.with_suffix(".log")) if logs and logs[-1] == indexes[-1] else 0
+    entries, odd_bytes = divmod(disk.size(path), ENTRY.size)
+    if not entries or odd_bytes:
+        return None
+    return path if ENTRY.unpack(disk.read(path, (entries - 1) * ENTRY.size))[1] >= size else None

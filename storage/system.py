@@ -68,3 +68,12 @@ def raise_open_file_limit(wanted: int) -> int:
             resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
             return allowed
         return soft
+
+
+def most_open_files(wanted: int) -> int:
+    """`wanted`, or less if this process could never have that many files open."""
+    if sys.platform == "win32":
+        return wanted
+    else:
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        return wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from storage.disk import AppendFile, Disk
 from storage.errors import StorageError, UncertainWriteError
+from storage.system import most_open_files
 
 # Never more than this is written and not yet synced. So a hole further from the end was not made by a crash.
 MAX_UNSYNCED = 4 << 20
 _PAGE = 4096
 
 # Only this many logs in a process keep their file open. The others open it for each use, which is a little slower.
-_spare_descriptors = threading.BoundedSemaphore(128)
+_spare_descriptors = threading.BoundedSemaphore(most_open_files(1024) // 8)
 
 
 class SegmentWriter:
@@ -43,6 +44,7 @@ class SegmentWriter:
         try:
             if self._fsync and size + len(data) - self._synced[0] > MAX_UNSYNCED:
                 self.sync()
+            self._check_untouched(size)
             opened = self._open_for_writing()
         except (OSError, UncertainWriteError) as error:
             raise StorageError(f"cannot write to {self._path}: {error}") from error
@@ -72,7 +74,7 @@ class SegmentWriter:
 
     def fail(self, reason: str) -> None:
         self.failure = self.failure or (
-            f"{self._path.parent} takes no more writes, because {reason}. Check the disk, then restart the broker"
+            f"{self._path.parent} takes no more writes, because {reason}. See to that, then restart the broker"
         )
 
     def close(self) -> None:
@@ -88,6 +90,13 @@ class SegmentWriter:
                     self._kept_open.close()
                     self._kept_open = None
                     _spare_descriptors.release()
+
+    def _check_untouched(self, size: int) -> None:
+        """Many editors save by replacing the file. We would write on into the old one, which no restart will find."""
+        identity = self._disk.identity(self._path)
+        if identity is None or identity[1] != size or (self._kept_open and identity[0] != self._kept_open.inode):
+            self.fail(f"{self._path.name} was changed or removed while the broker was running")
+            raise StorageError(self.failure)
 
     def _open_for_writing(self) -> contextlib.AbstractContextManager[AppendFile]:
         if self._kept_open is None:

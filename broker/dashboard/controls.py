@@ -4,10 +4,9 @@ import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from broker import writes
 from broker.broker import KafkaBroker
 from broker.handlers import handle
-from broker.handlers.registry import PendingReply
+from broker.handlers.registry import PendingReply, settle_pending
 from broker.metadata.model import Fields
 from broker.session import Session
 from client.commands import KafkaCommand
@@ -69,7 +68,7 @@ def _run(broker: KafkaBroker, request: Request) -> Reply | MiniKafkaError:
     session = Session(broker, authenticated=True)
     outcome = handle(session, request)
     if isinstance(outcome, PendingReply):
-        writes.settle(broker, [outcome.write], session.deadline)
+        settle_pending(broker, [outcome], session.deadline)
         return outcome.result()
     return Reply({}) if outcome is None else outcome
 

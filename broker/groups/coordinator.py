@@ -135,7 +135,7 @@ def _check_letter_case(metadata: ClusterMetadata, name: str) -> None:
     if name not in metadata.groups:
         for other in metadata.groups:
             if other.lower() == name.lower():
-                raise bad_request(f"there is a group {other!r}, and names must differ in more than letter case")
+                raise bad_request(f"names must differ in more than letter case; did you mean the group {other!r}?")
 
 
 def _not_empty(group: Group, advice: str) -> MiniKafkaError:

@@ -35,7 +35,7 @@ def handle(session: Session, request: Request) -> Outcome | MiniKafkaError:
             broker.check_ready(session.deadline)
         return handler.function(session, **request.args)
     except MiniKafkaError as error:
-        return error
+        return error.detached()
     except Exception as error:
         log.exception("%s failed", command.name)
         return MiniKafkaError("INTERNAL_ERROR", f"the broker has a bug ({error!r:.200}); its log has the traceback")

@@ -4,11 +4,11 @@ import itertools
 import secrets
 
 from broker import reads, writes
+from broker.forwarding import ForwardedWrite
 from broker.handlers.registry import PendingReply, handles
 from broker.metadata.model import Fields, Topic
 from broker.session import Session
 from client.commands import KafkaCommand
-from client.errors import MiniKafkaError
 from client.messages import Reply
 from client.partitioner import java_hash_partition
 from storage.batch import NewBatch
@@ -26,18 +26,18 @@ def produce(
     value: bytes | None,
     acks: str,
     tombstone: bool,
-) -> Reply | PendingReply:
+) -> PendingReply:
     broker = session.broker
     if isinstance(partition, str):
         found = broker.topic(topic, session.deadline)
         partition = _choose_partition(session, found, key)
         leader = found.partitions[partition].leader
         if leader is not None and leader != broker.config.node_id:
-            return _forward(
-                session, leader, {"topic": topic, "partition": partition, "key": key, "value": value, "acks": acks}
-            )
+            writes.check_record_sizes(Records([key], [value]), broker.config.max_record_bytes)
+            forwarded = ForwardedWrite(leader, topic, partition, acks, key, value)
+            return PendingReply(forwarded, partition, bytes_field("key", key))
     write = writes.stage(broker, topic, partition, NewBatch(Records([key], [value])), acks, session.deadline)
-    return PendingReply(write, bytes_field("key", key))
+    return PendingReply(write, partition, bytes_field("key", key))
 
 
 @handles(KafkaCommand.PRODUCE_BATCH)
@@ -47,7 +47,7 @@ def produce_batch(
 ) -> PendingReply:  # fmt: skip
     origin = ANONYMOUS if producer is None or sequence is None else Origin(producer, 0, sequence)
     write = writes.stage(session.broker, topic, partition, NewBatch(records, origin), acks, session.deadline)
-    return PendingReply(write, {"count": len(records)})
+    return PendingReply(write, partition, {"count": len(records)})
 
 
 @handles(KafkaCommand.INIT_PRODUCER, needs_metadata=False)
@@ -67,8 +67,16 @@ def fetch(
     local: bool,
 ) -> Reply:
     read = reads.Read(topic, partition, offset)
-    abandoned = session.abandoned if session.connection else None
-    reads.fetch(session.broker, [read], max_records, max_bytes, wait_ms / 1000, local=local, abandoned=abandoned)
+    reads.fetch(
+        session.broker,
+        [read],
+        max_records,
+        max_bytes,
+        wait_ms / 1000,
+        local=local,
+        abandoned=session.abandoned,
+        watchful=session.connection is not None,
+    )
     if read.error is not None:
         raise read.error
     return Reply({"next_offset": read.next_offset, "high_watermark": read.high_watermark}, batches=read.batches)
@@ -79,8 +87,15 @@ def fetch_many(
     session: Session, positions: list[tuple[str, int, int]], max_records: int, wait_ms: int, max_bytes: int
 ) -> Reply:
     wanted = [reads.Read(*position) for position in positions]
-    abandoned = session.abandoned if session.connection else None
-    reads.fetch(session.broker, wanted, max_records, max_bytes, wait_ms / 1000, abandoned=abandoned)
+    reads.fetch(
+        session.broker,
+        wanted,
+        max_records,
+        max_bytes,
+        wait_ms / 1000,
+        abandoned=session.abandoned,
+        watchful=session.connection is not None,
+    )
     return Reply(
         {"partitions": list(map(_outcome, wanted))}, batches=[batch for read in wanted for batch in read.batches]
     )
@@ -103,24 +118,6 @@ def _choose_partition(session: Session, topic: Topic, key: bytes | None) -> int:
     if key is not None:
         return java_hash_partition(key, len(topic.partitions))
     return next(session.broker.turns.setdefault(topic.topic_id, itertools.count())) % len(topic.partitions)
-
-
-def _forward(session: Session, leader: int, args: Fields) -> Reply:
-    broker = session.broker
-    writes.check_record_sizes(Records([args["key"]], [args["value"]]), broker.config.max_record_bytes)
-    session.settle_writes()  # the connection's earlier writes go first, wherever this one goes
-    try:  # find out that the link is dead while we can still say that nothing was written
-        broker.peers.reach(leader, session.deadline)
-    except OSError:
-        message = (
-            f"broker {leader} leads {args['topic']}/{args['partition']}, but cannot be reached from here; try again"
-        )
-        raise MiniKafkaError("NO_LEADER", message) from None
-    try:
-        return broker.peers.call(leader, KafkaCommand.PRODUCE, args, session.deadline + 0.5)
-    except OSError:
-        message = f"the write was forwarded to broker {leader}, which did not answer; FETCH to see whether it is there"
-        raise MiniKafkaError("OUTCOME_UNKNOWN", message) from None
 
 
 def _outcome(read: reads.Read) -> Fields:

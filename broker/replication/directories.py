@@ -35,6 +35,9 @@ class PartitionDirectories:
     def path(self, topic: str, number: int) -> Path:
         return self._data.path / topic / f"partition-{number}"
 
+    def exists(self, topic: str, number: int) -> bool:
+        return self._disk.exists(self.path(topic, number))
+
     # At start
 
     def topics_to_adopt(self, store: MetadataStore) -> list[Proposal]:

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from broker.cluster.store import MetadataStore
 from broker.config import BrokerConfig
@@ -42,9 +42,13 @@ class ReplicaSet:
         with self._changed:
             return list(self._replicas.values())
 
-    def wait_for_layout(self, index: int, deadline: float) -> None:
+    def wait_for_layout(self, index: int, deadline: float, or_until: Callable[[], object] = bool) -> None:
+        """`or_until` is for a caller that needs only some of the replicas, and is asked whenever those may have
+        changed."""
         with self._changed:
-            self._changed.wait_for(lambda: self.layout_index >= index or self._stopping.is_set(), remaining(deadline))
+            self._changed.wait_for(
+                lambda: self.layout_index >= index or self._stopping.is_set() or or_until(), remaining(deadline)
+            )
 
     @contextlib.contextmanager
     def watching(self, poll: threading.Event, replicas: list[Replica], as_follower: bool) -> Iterator[None]:
@@ -77,6 +81,9 @@ class ReplicaSet:
         for topic, number, state in self._hosted()[1]:
             if self._stopping.is_set():
                 break
+            if not self._directories.exists(topic.name, number) and len(state.replicas) == 1:
+                log.warning("recovery: %s/%d has no directory, and starts empty. To remove a topic, use DELETE_TOPIC",
+                            topic.name, number)  # fmt: skip
             replica = self._open(topic, number)
             whole = replica.log is not None and replica.problem is None
             if len(state.replicas) > 1 and not (whole and replica.log and self._directories.is_whole(replica.log)):
@@ -84,7 +91,22 @@ class ReplicaSet:
         if logs := [replica.log for replica in self.all() if replica.log]:
             records = sum(each.log_end - each.log_start for each in logs)
             log.info("recovery: opened %d partition(s), spanning %d offset(s)", len(logs), records)
+        self._warn_of_commits_past_the_end()
         return lost
+
+    def _warn_of_commits_past_the_end(self) -> None:
+        logs = {(r.topic.name, r.number): r.log for r in self.all() if r.log and r.topic.config.replicas == 1}
+        with self._store.changed:
+            commits = [
+                (group.name, *commit)
+                for group in self._store.metadata.groups.values()
+                for commit in group.offsets.items()
+            ]
+        for group, partition, offset in commits:
+            if partition in logs and offset > logs[partition].log_end:
+                log.warning("recovery: group %s has committed offset %d of %s/%d, which ends at %d. It will skip "
+                            "records unless you run: python3 -m client groups reset", group, offset, *partition,
+                            logs[partition].log_end)  # fmt: skip
 
     def epochs_to_raise(self) -> list[Fields]:
         """An adopted log may hold epochs above its partition's, and epochs must never fall along a log."""
@@ -116,12 +138,18 @@ class ReplicaSet:
             elif state is not replica.state:
                 replica.update(state, time.monotonic())
         self._delete_directories()
-        for topic, number, state in hosted:
-            if self._stopping.is_set():
-                return
+        with self._changed:
+            self._changed.notify_all()
+        for topic, number, state in sorted(hosted, key=lambda entry: len(entry[0].partitions)):  # small topics first
             current = self.get(topic.topic_id, number)
             if current is None or (current.problem is not None and self._clear_problem(current, state)):
+                if self._stopping.is_set():
+                    return
                 self._open(topic, number, current).update(state, time.monotonic())
+                with self._changed:
+                    self._changed.notify_all()
+                if current is None and self._store.metadata.layout_index != index:
+                    return  # the news may be a failover, so begin again with the roles
         if index != self.layout_index:
             self.layout_index = index
             self.wake_all()

@@ -57,6 +57,8 @@ def consume(options: argparse.Namespace) -> None:
             _start(consumer, options, printed)
             if reset == "latest" and (options.exit_at_end or sys.stderr.isatty()):
                 note("reading new records only; for the earlier ones, add --from-beginning")
+            if grouped and options.from_beginning and sys.stderr.isatty():
+                note("a group starts at its committed offsets, where it has any; `groups reset` moves them")
             _copy(consumer, options, printed)
         except KeyboardInterrupt:
             if grouped:  # the interrupt may have come between a poll and its printing

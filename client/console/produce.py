@@ -57,7 +57,8 @@ def produce(options: argparse.Namespace) -> None:
         tally.progress.clear()
     summary = f"{counted(tally.stored, 'record')} to {options.topic}"
     if tally.failure:
-        raise ConsoleError(f"{tally.failure}. Stopped after sending {summary}")
+        later = f", {tally.stored_later} of them from later lines" if tally.stored_later else ""
+        raise ConsoleError(f"{tally.failure}. Stopped after sending {summary}{later}")
     note(f"sent {summary}")
 
 
@@ -102,7 +103,9 @@ class Tally:
     def __init__(self, progress: Progress) -> None:
         self.progress = progress
         self.stored = 0
+        self.stored_later = 0  # already on their way when an earlier line failed
         self.failure: str | None = None
+        self._line_failed = False
         self._pending: deque[tuple[list[int], Receipts]] = deque()
 
     def add(self, numbers: list[int], receipts: Receipts) -> None:
@@ -113,15 +116,20 @@ class Tally:
             numbers, receipts = self._pending.popleft()
             try:
                 receipts.wait()
-                self.stored += len(numbers)
+                self._count(len(numbers))
             except MiniKafkaError:
                 self._count_one_by_one(numbers, receipts)
             self.progress.show(self.stored)
+
+    def _count(self, records: int) -> None:
+        self.stored += records
+        self.stored_later += records if self._line_failed else 0
 
     def _count_one_by_one(self, numbers: list[int], receipts: Receipts) -> None:
         for number, receipt in zip(numbers, receipts):
             try:
                 receipt.result()
-                self.stored += 1
+                self._count(1)
             except MiniKafkaError as error:
+                self._line_failed = True
                 self.failure = self.failure or f"line {number}: {error}"

@@ -21,6 +21,7 @@ def configure(parser: argparse.ArgumentParser, shared: argparse.ArgumentParser) 
         action.set_defaults(run=run)
     actions.choices["add-partitions"].add_argument("total", type=typed(POSITIVE), help="how many in all")
     creating = actions.choices["create"]
+    creating.add_argument("count", nargs="?", type=typed(POSITIVE), metavar="partitions", help="as --partitions")
     creating.add_argument("--partitions", type=typed(POSITIVE), default=1, metavar="N", help="(default 1)")
     creating.add_argument("--exist-ok", action="store_true", help="succeed if the topic is there already")
     for name, setting in _SETTINGS.items():
@@ -39,6 +40,7 @@ def list_topics(options: argparse.Namespace) -> None:
 
 def create(options: argparse.Namespace) -> None:
     """create a topic"""
+    options.partitions = options.count or options.partitions
     settings = {name: getattr(options, name) for name in _SETTINGS}
     with open_admin(options) as admin:
         if admin.create_topic(options.topic, options.partitions, exist_ok=options.exist_ok, **settings):

@@ -93,7 +93,7 @@ class Verification:
         for error in missing_segments(disk, directory):
             yield Finding(Kind.LOST, error.path, error.reason)
         for base in sorted(set(base_offsets(disk, directory, ".index")).difference(bases)):
-            yield Finding(Kind.STALE, segment_path(directory, base, ".index"), "its segment is gone")
+            yield Finding(Kind.STALE, segment_path(directory, base, ".index"), _segment_gone(base, bases))
         before_start = [base for base in base_offsets(disk, directory, ".state") if bases and base < bases[0]]
         for base in before_start[:-1]:  # the last is what the log remembers of the segments that retention deleted
             yield Finding(Kind.STALE, segment_path(directory, base, ".state"), "its segment is gone")
@@ -155,3 +155,8 @@ class _Scan:
             yield Finding(Kind.STALE, segment.index_path, "an entry does not point at its batch")
         elif index is not None and summary and summary.index_crc != crc32(index):
             yield Finding(Kind.STALE, segment.index_path, "it does not match its checksum in the state file")
+
+
+def _segment_gone(base: int, bases: list[int]) -> str:
+    was_last = not bases or base > bases[-1]
+    return "its segment is gone" + ("; if that held records, their offsets will be used again" if was_last else "")

@@ -1,10 +1,13 @@
 """Sockets that misbehave, the connection limit, and the token."""
 
 import contextlib
+import gc
+import json
 import random
 import socket
 import struct
 import threading
+import tracemalloc
 
 import pytest
 
@@ -94,6 +97,36 @@ def test_past_the_connection_limit_clients_are_told_and_later_let_in(tmp_path):
         assert refused.value.code == "TOO_MANY_CONNECTIONS"
         held[0].close()
         assert wait_until(lambda: brokers.ask("LIST_TOPICS").fields.get("topics") == [])
+
+
+def test_long_polls_whose_clients_have_gone_give_up_their_slots_when_those_are_needed(tmp_path):
+    with Brokers(tmp_path, max_connections=2) as brokers:
+        gone = [brokers.talk(), brokers.talk()]
+        gone[0].ok("CREATE_TOPIC t")
+        for talker in gone:
+            talker.send("FETCH t 0 0 wait_ms=300000")
+            talker.close()
+        wait_until(lambda: brokers.ask("PING").code == "OK")
+
+
+def test_refused_requests_are_not_kept(single, talk):
+    lines = [f"PRODUCE orders 0 {'x' * 2_000_000}", f"PRODUCE_BATCH orders 0 [{'{},' * 700_000}{{}}]"]
+    gc.disable()  # so that a reference cycle would show
+    tracemalloc.start()
+    try:
+        assert [talk.ask(line).code for line in lines * 5] == ["TOO_LARGE"] * 10
+        talk.ok("PING")
+        kept, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert kept < 4_000_000 and peak < 30_000_000
+
+
+def test_commas_inside_values_do_not_count_as_parts_of_a_batch(talk):
+    value = '\\",' * 320_000
+    talk.ok(f"PRODUCE_BATCH orders 0 {json.dumps([{'value': value}] * 2)}")
+    assert talk.ok("FETCH orders 0 1").values == [value]
 
 
 def test_a_token_guards_everything_but_ping_and_help(tmp_path):

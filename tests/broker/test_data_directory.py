@@ -2,12 +2,13 @@
 
 import json
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from broker import KafkaServer, StartError
-from tests.support.brokers import Brokers
+from tests.support.brokers import Brokers, wait_until
 from tests.support.disks import FaultyDisk
 
 
@@ -87,6 +88,52 @@ def test_damage_stops_one_partition_and_says_how_to_keep_an_edit(single, talk):
     assert single.ok("FETCH orders 0 0").values == ["ONE", "two"]
 
 
+EDITS = {
+    "saved anew": lambda path: (
+        path.with_name("new").write_bytes(path.read_bytes()) and path.with_name("new").replace(path)
+    ),
+    "added to": lambda path: path.write_bytes(path.read_bytes() + b'{"offset":1}\n'),
+    "removed": lambda path: path.unlink(),
+}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows itself refuses to replace an open file")
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+def test_no_write_is_acknowledged_into_a_segment_that_was_changed_under_the_broker(single, talk, edit):
+    talk.ok("PRODUCE orders 0 a")
+    edit(segment(single))
+    for _ in range(2):
+        refusal = talk.ask("PRODUCE orders 0 b")
+        assert refusal.code == "STORAGE_ERROR" and "while the broker was running" in refusal["message"]
+    talk.ok("PRODUCE orders 1 elsewhere")
+
+
+def test_damage_that_a_read_finds_names_its_line_and_ends_writes(single, talk):
+    talk.ok('PRODUCE_BATCH orders 0 [{"value":"one"},{"value":"two"}]')
+    segment(single).write_bytes(segment(single).read_bytes().replace(b"two", b"TWO"))
+    assert "see line 2" in talk.ask("FETCH orders 0 0")["message"]
+    assert talk.ask("PRODUCE orders 0 three").code == "CORRUPT_LOG"
+
+
+@pytest.mark.parametrize(
+    ("remove", "warning"),
+    [
+        (lambda path: shutil.rmtree(path.parent), "orders/0 has no directory"),
+        (lambda path: path.unlink(), "describes records that are gone"),
+        (lambda path: path.write_bytes(b""), "describes records that are gone"),
+    ],
+)
+def test_records_deleted_by_hand_are_warned_of_at_the_next_start(single, talk, caplog, remove, warning):
+    talk.ok("PRODUCE orders 0 a")
+    talk.ok("COMMIT_OFFSET g orders 0 1")
+    single.restart()
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+    single.stop()
+    remove(segment(single))
+    single.start()
+    assert warning in caplog.text and "group g has committed offset 1 of orders/0, which ends at 0" in caplog.text
+
+
 def test_a_damaged_topic_can_still_be_deleted(single, talk):
     single.stop()
     segment(single).write_bytes(b"not a record\n")
@@ -129,12 +176,37 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers(faulty):
     assert brokers.ok("FETCH orders 0 0").values == ["before", "after"]
 
 
-def test_a_broker_cannot_start_on_a_full_disk_and_says_so(faulty):
+def test_a_start_on_a_full_disk_lives_on_the_room_that_was_held_back(tmp_path):
+    class TightDisk(FaultyDisk):
+        def remove(self, path):
+            self.full = self.full and not (path.name == "reserve" and path.stat().st_size >= 200_000)
+            super().remove(path)
+
+    with Brokers(tmp_path) as brokers:
+        brokers.ok("CREATE_TOPIC orders")
+        brokers.disks[1] = TightDisk()
+        brokers.disks[1].full = True
+        brokers.restart()
+        brokers.ok("DELETE_TOPIC orders")
+
+
+def test_a_broker_that_finds_no_room_at_all_says_so(faulty):
     brokers, disk = faulty
     brokers.stop()
     disk.full = True
     with pytest.raises(StartError, match="No space left"):
         brokers.start()
+
+
+def test_a_small_topic_does_not_wait_for_a_large_ones_directories(faulty):
+    brokers, disk = faulty
+    with ThreadPoolExecutor() as pool, disk.stalled(brokers.data_dir() / "large" / "partition-5"):
+        with disk.stalled(brokers.data_dir() / "large" / "partition-0") as first:
+            pool.submit(brokers.ask, "CREATE_TOPIC large 6")
+            assert first.reached.wait(30)
+            small = pool.submit(brokers.ask, "CREATE_TOPIC small")
+            wait_until(lambda: "small" in brokers.ok("LIST_TOPICS")["topics"])
+        assert small.result().code == brokers.ask("PRODUCE small 0 x").code == "OK"
 
 
 def test_a_failed_fsync_is_never_acknowledged_and_ends_writes_to_that_log(faulty):

@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from jsonschema import Draft202012Validator
 
+from broker.ports import free_ports
 from tests.support.brokers import ROOT, ProcessBroker, Talker, ask, wait_until
 from tests.support.schemas import SCHEMAS
 
@@ -126,6 +127,21 @@ def test_each_reason_not_to_start_is_one_line_that_says_what_to_do(process, tmp_
         result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=60)
         [line] = result.stderr.splitlines()
         assert result.returncode != 0 and line.startswith("error: ") and advice in line
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs ulimit")
+def test_with_few_open_files_allowed_every_partition_still_works(tmp_path):
+    [port] = free_ports(1)
+    broker = [sys.executable, "-m", "broker", "--port", str(port), "--data-dir", str(tmp_path), "--admin-port", "off"]
+    command = ["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh", *broker, "--stop-with-stdin"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd=ROOT, text=True, **pipes) as limited:
+        assert "ulimit -n" in limited.stdout.readline()
+        assert any("is ready" in line for line in limited.stdout)
+        with Talker(port) as talker:
+            talker.ok("CREATE_TOPIC t 80")
+            assert [talker.ok(f"PRODUCE t {number} x")["offset"] for number in range(80)] == [0] * 80
+        limited.communicate(timeout=30)
 
 
 def test_hundreds_of_connections_are_served_at_once(process):

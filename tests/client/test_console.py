@@ -73,6 +73,8 @@ def test_a_bad_line_is_named_with_how_much_was_stored(run, new_topic):
     assert everything(run, topic) == [("a", "1"), ("b", "2")]
     message = run(f"produce {topic}", b"fine\n" + b"x" * (2 << 20), status=1)[1]
     assert "line 2: TOO_LARGE" in message and "1 record " in message
+    message = run(f"produce {topic}", b"x" * (2 << 20) + b"\nafter\n", status=1)[1]
+    assert "line 1: TOO_LARGE" in message and "1 of them from later lines" in message
 
 
 def test_a_group_resumes_after_what_was_printed_and_can_be_reset_and_deleted(run, new_topic, fill):

@@ -73,6 +73,18 @@ def test_auto_writes_reach_their_leaders_in_the_order_sent(calm):
         assert calm.ok(f"FETCH routed {partition} 0", calm.leader("routed", partition)).values == [*expected, None]
 
 
+def test_piped_auto_writes_are_forwarded_in_batches(calm):
+    calm.create("piped", "3")
+    talk = calm.talk(1)
+    talk.send(*(f"PRODUCE piped auto {number}" for number in range(900)))
+    answers = [talk.read() for _ in range(900)]
+    assert [(answer["partition"], answer["offset"]) for answer in answers] == [(n % 3, n // 3) for n in range(900)]
+    elsewhere = next(number for number in range(3) if calm.leader("piped", number) != 1)
+    records = calm.ok(f"FETCH piped {elsewhere} 0 300", calm.leader("piped", elsewhere)).records
+    assert [int(record["value"]) for record in records] == list(range(elsewhere, 900, 3))
+    assert sum(record.get("follow", 0) for record in records) > 250
+
+
 def test_lag_is_gathered_from_every_leader(calm):
     calm.create("lagging", "3")
     talk = calm.talk(2)

@@ -1,0 +1,43 @@
+"""Data that a release stored opens, whole, in every later one. Never regenerate a fixture: add one.
+
+In format-1/, `single` has a snapshot and Raft records after it, and `cluster` has three nodes; all ended by kill -9.
+"""
+
+import shutil
+
+import pytest
+
+from storage.data_directory import FORMAT_VERSION
+from tests.support.brokers import ROOT, Brokers, wait_until
+
+FIXTURES = ROOT / "tests" / "fixtures"
+LAST_BATCH = '[{"key_b64":"/w==","value":null,"timestamp":5},{"value":"","headers":[["h","1"],["h",null]]}]'
+
+
+def test_the_current_format_has_a_fixture():
+    assert (FIXTURES / f"format-{FORMAT_VERSION}").is_dir()
+
+
+@pytest.mark.parametrize(("kind", "nodes"), [("single", 1), ("cluster", 3)])
+def test_format_1_opens_whole(tmp_path, kind, nodes):
+    shutil.copytree(FIXTURES / "format-1" / kind, tmp_path / "data" / ("node-1" if nodes == 1 else ""))
+    with Brokers(tmp_path / "data", nodes) as brokers:
+
+        def at_leader(topic, line):
+            return wait_until(lambda: (answer := brokers.ask(line, brokers.leader(topic))).code == "OK" and answer)
+
+        assert brokers.ok("LIST_TOPICS")["topics"] == ["binary", "compacted", "json"]
+        for topic in ("json", "binary"):
+            config = brokers.ok(f"DESCRIBE_TOPIC {topic}")["config"]
+            assert (config["format"], config["segment_bytes"], config["replicas"]) == (topic, 400, nodes)
+            fetched = at_leader(topic, f"FETCH {topic} 0 0")
+            assert fetched.values == ["café 0", "café 1", "café 2", "café 3", None, ""]
+            assert (fetched.records[4]["key_b64"], fetched.records[4]["timestamp"]) == ("/w==", 5)
+            assert fetched.records[5]["headers"] == [["h", "1"], ["h", None]]
+            assert at_leader(topic, f"PRODUCE_BATCH {topic} 0 producer=7 sequence=0 {LAST_BATCH}")["offset"] == 4
+            assert at_leader(topic, f"PRODUCE {topic} 0 new")["offset"] == 6
+        assert [record["offset"] for record in at_leader("compacted", "FETCH compacted 0 0").records] == [0, 2, 3, 4]
+        assert brokers.ok("LIST_GROUPS")["groups"] == ["billing"]
+        first = brokers.ok("DESCRIBE_GROUP billing")["offsets"][0]
+        assert (first["topic"], first["owner"], first["next_offset"]) == ("json", "ann", 3)
+        assert all(brokers.ok("STATS", node)["damaged"] == [] for node in brokers.ports)
