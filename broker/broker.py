@@ -79,7 +79,8 @@ class KafkaBroker:
         self._registration = Registration(self, host, port, admin_port)
         self.transport.start(self.raft.receive)
         self.raft.start()
-        self.background.repeat("controller", self.office.tick, self.config.timing.heartbeat)
+        timing = self.config.timing
+        self.background.repeat("controller", self.office.tick, min(timing.heartbeat, timing.beat))
         self.background.start("start-up", self._join)
 
     def wait_until_ready(self, deadline: float) -> bool:

@@ -15,11 +15,11 @@ REQUEST_SECONDS = 9.0  # no request waits longer than ten seconds plus its own w
 class Timing:
     """In seconds. Make them all ten times longer, and a class can watch a failover happen."""
 
-    heartbeat: float = 0.1  # between Raft heartbeats
+    heartbeat: float = 0.25  # between Raft heartbeats, which are half of what an idle cluster does
     election_min: float = 0.75  # a follower that hears nothing for a random time in this range stands for election
     election_max: float = 1.25
     broker_timeout: float = 1.5  # the controller declares a silent broker dead
-    replica_lag: float = 3.0  # a follower that has not caught up for this long is not keeping up
+    replica_lag: float = 6.0  # a follower that has not caught up for this long is not keeping up
     preferred_leader: float = 5.0  # a preferred replica leads again after this long back in sync
 
     @property

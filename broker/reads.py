@@ -78,7 +78,7 @@ def readable_replica(broker: KafkaBroker, topic: str, partition: int, local: boo
     replica = broker.leader_replica(topic, partition, deadline)
     if not replica.knows_high_watermark():
         with replica.changed:
-            patience = min(remaining(deadline), broker.config.timing.follower_poll)
+            patience = min(remaining(deadline), broker.config.timing.election_min)
             replica.changed.wait_for(lambda: replica.knows_high_watermark() or not replica.leadership, patience)
         if not replica.knows_high_watermark():
             raise MiniKafkaError(

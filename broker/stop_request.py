@@ -15,7 +15,7 @@ class StopRequest:
 
     def wait(self) -> None:
         while not self.made:
-            time.sleep(0.1)  # in slices, since on Windows Ctrl-C cannot break a longer wait
+            time.sleep(0.25)  # in slices, since on Windows Ctrl-C cannot break a longer wait
 
     def _on_signal(self, *details: object) -> None:
         self.made = True

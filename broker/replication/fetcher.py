@@ -101,7 +101,7 @@ def answer_fetch(replicas: ReplicaSet, follower: int, body: Fields) -> Reply:
             else:
                 readable.append((place, replica, position))
     behind = {replica for _, replica, at in readable if replica.has_more_for(at)}
-    answers |= _read(readable)
+    answers |= _read(readable) if behind or answers else {}
     if not any(answer.batches or answer.diverging or answer.restart_at is not None for answer in answers.values()):
         poll = threading.Event()
         with replicas.watching(poll, [replica for _, replica, _ in readable], as_follower=True):

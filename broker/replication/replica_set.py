@@ -125,8 +125,11 @@ class ReplicaSet:
     # Keeping in step
 
     def follow_metadata(self) -> None:
-        self._store.wait_for(lambda: self._store.metadata.layout_index > self.layout_index, after(_RETRY_SECONDS))
-        self.reconcile()
+        news = self._store.wait_for(
+            lambda: self._store.metadata.layout_index > self.layout_index, after(_RETRY_SECONDS)
+        )
+        if news or self._to_delete or any(replica.problem for replica in self.all()):
+            self.reconcile()
 
     def reconcile(self) -> None:
         index, hosted = self._hosted()
