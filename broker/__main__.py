@@ -1,6 +1,7 @@
 """`python3 -m broker` runs one broker, and `python3 -m broker cluster` runs several."""
 
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -29,6 +30,7 @@ def main(arguments: list[str] | None = None) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s.%(msecs)03d %(message)s", datefmt="%H:%M:%S")
     logging.raiseExceptions = False  # a closed pipe or a full disk under the log is no reason for a traceback
     sys.setswitchinterval(0.001)  # so that a waking Raft thread gets its turn soon; see gate.py
+    gc.set_threshold(50_000)  # a burst of writes makes objects by the thousand, and none of them in a cycle
     stop = StopRequest()
     if options.stop_with_stdin:
         threading.Thread(target=_stop_at_end_of_input, args=(stop,), daemon=True).start()

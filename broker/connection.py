@@ -24,7 +24,7 @@ from storage.segment import NO_GATE, Gate
 
 _SMALLEST_BUFFER, _LARGEST_BUFFER = 4 << 10, 1 << 20
 _EVENTS_A_TURN = 200  # at the gate
-_MOST_OWED = 10_000
+_MOST_OWED = 2000
 _PEER_REQUEST_BYTES = 1 << 30  # a Raft snapshot travels in one message
 _WRITES = (KafkaCommand.PRODUCE, KafkaCommand.PRODUCE_BATCH)
 

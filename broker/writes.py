@@ -46,7 +46,11 @@ def stage(broker: KafkaBroker, topic: str, partition: int, batch: NewBatch, acks
 def check_record_sizes(records: Records | PackedRecords, limit: int) -> None:
     if isinstance(records, PackedRecords) and len(records.data) <= limit:
         return  # no part is larger than the whole
-    if (largest := max(records.sizes())) > limit:
+    if isinstance(records, Records) and len(records.values) == 1 and records.headers is None:
+        largest = len(records.keys[0] or b"") + len(records.values[0] or b"")  # as below, for every PRODUCE
+    else:
+        largest = max(records.sizes())
+    if largest > limit:
         size = f"a record's key, value and headers come to {largest} bytes"
         message = f"{size}, over this broker's limit of {limit}; split it, or raise --max-record-bytes"
         raise MiniKafkaError("TOO_LARGE", message)
@@ -60,15 +64,18 @@ def settle(broker: KafkaBroker, writes: Sequence[Write], deadline: float) -> Non
     # Sync every partition before waiting on any, so that their followers copy at the same time.
     tenures = {replica: _append_and_sync(replica, group) for replica, group in by_replica.items()}
     records = 0
-    for write in writes:
-        if isinstance(write.outcome, int):
-            count = len(write.batch.records)
-            records += count
-            if write.wait_for_replicas:
-                failure = _wait_until_committed(
-                    broker, write.replica, write.outcome + count, tenures[write.replica], deadline
-                )
-                write.outcome = failure or write.outcome
+    for replica, group in by_replica.items():
+        committed = 0  # as far as this replica is known to be, which usually covers the whole group at once
+        for write in group:
+            if isinstance(write.outcome, int):
+                count = len(write.batch.records)
+                records, end = records + count, write.outcome + count
+                if write.wait_for_replicas and end > committed:
+                    reached = _wait_until_committed(broker, replica, end, tenures[replica], deadline)
+                    if isinstance(reached, int):
+                        committed = reached
+                    else:
+                        write.outcome = reached
     broker.counters.add(records_in=records)
 
 
@@ -100,7 +107,8 @@ def _refusal(result: Appended) -> MiniKafkaError:
 
 def _wait_until_committed(
     broker: KafkaBroker, replica: Replica, end: int, tenure: int, deadline: float
-) -> MiniKafkaError | None:
+) -> int | MiniKafkaError:
+    """Returns the high watermark, once it has reached `end`."""
     with replica.changed:
         while not replica.is_committed(end, tenure):
             if replica.tenure != tenure or broker.stopping.is_set():
@@ -112,4 +120,4 @@ def _wait_until_committed(
                 continue
             message = f"the write is in this broker's log of {replica.name}, but {reason}, so it may or may not survive"
             return MiniKafkaError("OUTCOME_UNKNOWN", f"{message}; FETCH to see, or use producer= to retry safely")
-    return None
+        return replica.high_watermark

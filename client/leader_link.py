@@ -39,6 +39,7 @@ class LeaderLink:
         self._connection: Connection | None = None
         self._in_flight: deque[tuple[Lane, Batch]] = deque()
         self._asleep = False
+        self._relieved = False  # the thread has nothing to send until the caller who is driving has finished
         self._heard_at = self._checked_at = self._retried_at = self._caller_at = self._used_at = 0.0
         self._refreshed_at = time.monotonic()
         self.thread = threading.Thread(target=self._run, name=f"minikafka-producer-{node}", daemon=True)
@@ -48,7 +49,9 @@ class LeaderLink:
         """With the lock held."""
         self.lanes[lane] = None
         self._used_at = time.monotonic()
-        if self._asleep or self._connection is None:  # otherwise the thread looks in soon enough by itself
+        if (
+            self._asleep or self._relieved or self._connection is None
+        ):  # otherwise the thread looks in soon enough by itself
             self.wake.notify()
 
     # Driving: any thread
@@ -94,6 +97,8 @@ class LeaderLink:
             with self._outbox.lock:
                 self.driven = False
                 self._outbox.changed.notify_all()
+                if self._relieved and self.lanes:
+                    self.wake.notify()
 
     def _write(self, connection: Connection) -> None:
         due = []
@@ -158,9 +163,10 @@ class LeaderLink:
                 if connection is None:
                     # While in use, look in by the clock, so that `send` need not wake a thread for every batch.
                     self._asleep = not self.lanes and time.monotonic() - self._used_at > _IDLE_SECONDS
+                    self._relieved = self.driven  # many producers' idle ticks would crowd out their callers
                     if not self._outbox.stopped:
-                        self.wake.wait(None if self._asleep else tick)
-                    self._asleep = False
+                        self.wake.wait(None if self._asleep else 2 * WAIT_SLICE if self._relieved else tick)
+                    self._asleep = self._relieved = False
                     continue
             self._drive(connection, WAIT_SLICE)
 

@@ -5,6 +5,7 @@ fills up, or forgets whatever was not synced. Failures are plain `OSError`s here
 """
 
 import contextlib
+import functools
 import os
 from pathlib import Path
 
@@ -18,7 +19,10 @@ class AppendFile:
         self.path = path
         self._disk = disk
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | system.BINARY_MODE, 0o666)
-        self.inode = os.fstat(self._descriptor).st_ino
+
+    @functools.cached_property
+    def inode(self) -> int:
+        return os.fstat(self._descriptor).st_ino
 
     def write(self, data: bytes | memoryview) -> None:
         """Append all of `data`. If this raises, any part of it may have been written."""

@@ -15,6 +15,7 @@ import json
 import operator
 import re
 from collections.abc import Iterator, Sequence
+from json.encoder import encode_basestring
 from typing import Any
 from zlib import crc32
 
@@ -68,6 +69,8 @@ class JsonBatch(StoredBatch):
         cls, records: Records | PackedRecords, offsets: Sequence[int], epoch: int, origin: Origin, now: int
     ) -> "JsonBatch":
         columns = records.unpack()
+        if len(offsets) == 1 and (line := _one_plain_line(columns, offsets[0], epoch, origin, now)):
+            return cls(line, offsets, epoch, origin, now)
         timestamps = columns.timestamps_or(now)
         stamp = f',"epoch":{epoch}' if epoch else ""
         stamps = [stamp] * len(offsets)
@@ -145,6 +148,24 @@ class JsonBatch(StoredBatch):
 def fetch_lines(batch: StoredBatch) -> bytes:
     """A batch of either format as the lines of a FETCH reply: the stored lines, less their checksums."""
     return b"}\n".join([line[:-_CHECKSUM_SIZE] for line in batch.converted(JsonBatch).data.split(b"\n")])
+
+
+def _one_plain_line(records: Records, offset: int, epoch: int, origin: Origin, now: int) -> bytes | None:
+    """What `encode` makes of a lone record that is only text, in a third of the time: every PRODUCE is one. Else
+    None."""
+    [key], [value] = records.keys, records.values
+    if value is None or records.headers is not None or records.timestamps is not None:
+        return None
+    try:
+        key_text = "null" if key is None else encode_basestring(key.decode())
+        value_text = encode_basestring(value.decode())
+    except UnicodeDecodeError:
+        return None
+    stamp = (f',"epoch":{epoch}' if epoch else "") + _batch_fields(0, origin)
+    body = escape_unprintable(
+        f'{{"offset":{offset},"timestamp":{now}{stamp},"key":{key_text},"value":{value_text}'
+    ).encode()
+    return b'%b,"crc":"%08x"}\n' % (body, crc32(body))
 
 
 def _batch_fields(follow: int, origin: Origin) -> str:

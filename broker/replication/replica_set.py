@@ -28,18 +28,19 @@ class ReplicaSet:
         self, config: BrokerConfig, store: MetadataStore, directories: PartitionDirectories, stopping: threading.Event
     ) -> None:
         self._config, self._store, self._directories, self._stopping = config, store, directories, stopping
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._replicas: dict[tuple[str, int], Replica] = {}  # by topic id and partition
         self._to_delete: set[tuple[str, int]] = set()  # by topic name and partition
         self.layout_index = 0  # the metadata that every replica has now taken its role from
         self.polls: set[threading.Event] = set()  # long polls to end when that changes
 
     def get(self, topic_id: str, number: int) -> Replica | None:
-        with self._changed:
+        with self._lock:
             return self._replicas.get((topic_id, number))
 
     def all(self) -> list[Replica]:
-        with self._changed:
+        with self._lock:
             return list(self._replicas.values())
 
     def wait_for_layout(self, index: int, deadline: float, or_until: Callable[[], object] = bool) -> None:

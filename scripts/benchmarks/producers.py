@@ -15,7 +15,7 @@ CROWDS = (1, 4, 16, 64)
 def measure(run: Run) -> None:
     rows = []
     with running_broker(run.new_directory()) as broker:
-        for protocol, total in (("text", 192_000), ("binary", 960_000)):
+        for protocol, total in (("text", 384_000), ("binary", 1_600_000)):
             samples = [[together(broker.address, protocol, n, run.size(total)) for n in CROWDS] for _ in run.rounds]
             totals = [median(column) for column in zip(*samples)]
             share = 100 * totals[-1] / max(totals)

@@ -206,3 +206,14 @@ def test_a_damaged_frame_does_not_give_up_a_frame_that_is_only_its_value():
     outer = BinaryBatch.encode(Records([None], [inner + b"rest"]), [0], 0, ANONYMOUS, NOW).data
     [found] = BinaryBatch.salvage(flipped(outer, len(outer) - 2))
     assert isinstance(found, Damage)
+
+
+@pytest.mark.parametrize("origin", [Origin(), Origin(7, 0, 0), Origin(7, 2, 9)])
+@pytest.mark.parametrize("epoch", [0, 3])
+def test_a_lone_record_is_encoded_as_it_would_be_the_long_way(origin, epoch):
+    samples = [None, b"", b"plain", b'"\\\n\x00\x7f', "é\u2028\x9b日".encode(), b"\xff"]
+    for key in samples:
+        for value in samples:
+            short = JsonBatch.encode(Records([key], [value]), [5], epoch, origin, 99)
+            long = JsonBatch.encode(Records([key], [value], [()], [99]), [5], epoch, origin, 0)
+            assert (short.data, short.max_timestamp) == (long.data, long.max_timestamp)
