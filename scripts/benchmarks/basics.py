@@ -49,7 +49,7 @@ def measure(run: Run) -> None:
     table("Text protocol", ["", "Measured", "Aim"], rows)
 
     segment_bytes = run.size(100_000_000)
-    small, large = (at_scale(run, segments, segment_bytes) for segments in (1, 10))
+    small, large = at_both_scales(run, segment_bytes)
     figures = [("Start-up after kill -9, s", small.start_up, large.start_up)]
     figures.append(("Fetch of one record at a random offset, ms", 1000 * small.fetch, 1000 * large.fetch))
     if small.memory and large.memory:
@@ -81,16 +81,21 @@ def write_on_each_connection(port: int, count: int) -> None:
         expect(len({connection.receive().fields["offset"] for connection in connections}), count, "distinct offsets")
 
 
-def at_scale(run: Run, segments: int, segment_bytes: int) -> Scale:
-    directory = run.new_directory()
-    end = fill(directory / "big" / "partition-0", segments, segment_bytes)
-    start_ups, fetches, rng = [], [], random.Random(1)
-    for _ in run.rounds:
-        with running_broker(directory) as broker, Connection(HOST, broker.port) as connection:
-            start_ups.append(broker.start_up_seconds)
-            fetches += [time_fetch(connection, rng.randrange(end)) for _ in range(300)]
-            memory = peak_memory_mb(broker.process.process.pid)
-    return Scale(median(start_ups), median(fetches), memory)
+def at_both_scales(run: Run, segment_bytes: int) -> list[Scale]:
+    """One segment and ten, taking turns, so that a slow minute of the machine's falls on both alike."""
+    directories, rng = [run.new_directory(), run.new_directory()], random.Random(1)
+    ends = [fill(path / "big" / "partition-0", count, segment_bytes) for path, count in zip(directories, (1, 10))]
+    rounds = [[start_and_read(path, end, rng) for path, end in zip(directories, ends)] for _ in run.rounds]
+    return [
+        Scale(median(one.start_up for one in runs), median(one.fetch for one in runs), runs[-1].memory)
+        for runs in zip(*rounds)
+    ]
+
+
+def start_and_read(directory: Path, end: int, rng: random.Random) -> Scale:
+    with running_broker(directory) as broker, Connection(HOST, broker.port) as connection:
+        fetch = median(time_fetch(connection, rng.randrange(end)) for _ in range(300))
+        return Scale(broker.start_up_seconds, fetch, peak_memory_mb(broker.process.process.pid))
 
 
 def time_fetch(connection: Connection, offset: int) -> float:
