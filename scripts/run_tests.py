@@ -9,6 +9,7 @@ import configparser
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -40,6 +41,17 @@ def run(module: str, *arguments: str) -> int:
     return subprocess.call([str(PYTHON), "-m", module, *arguments], cwd=ROOT)
 
 
+def run_in_two_halves() -> int:
+    """The plain suite as two processes, which nearly halves the wait. The second one's report follows the first's."""
+    command = [str(PYTHON), "-m", "pytest", "-q", "--ignore=tests/broker"]
+    with tempfile.TemporaryFile("w+", errors="replace") as report:
+        with subprocess.Popen(command, cwd=ROOT, stdout=report, stderr=subprocess.STDOUT) as second:
+            first_status = run("pytest", "-q", "tests/broker")
+        report.seek(0)
+        print(report.read(), end="")
+    return first_status or second.returncode
+
+
 def main(arguments: list[str]) -> int:
     if arguments in (["-h"], ["--help"]):
         print(__doc__)
@@ -48,7 +60,7 @@ def main(arguments: list[str]) -> int:
     prepare(requirements(["test", "dev"] if everything else ["test"]))
     checks = [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]] if everything else []
     failed = [" ".join(check) for check in checks if run(*check)]
-    if run("pytest", "-q", *arguments):
+    if run("pytest", "-q", *arguments) if arguments else run_in_two_halves():
         failed.append("pytest")
     if failed:
         print(f"FAILED: {', '.join(failed)}")
