@@ -3,10 +3,10 @@
 import argparse
 import os
 import random
-import re
 import sys
 
 from raft.sim import simulate
+from raft.sim.arguments import count_up_to, seed_number, seed_range
 
 MAX_NODES = 9
 
@@ -17,9 +17,13 @@ def main(argv: list[str] | None = None) -> int:
         description="Simulate a Raft cluster under crashes, pauses and network faults, and check that it stays safe.",
     )
     which = parser.add_mutually_exclusive_group()
-    which.add_argument("--seed", type=_number, metavar="N", help="show this run (default: a random one)")
-    which.add_argument("--seeds", type=_seeds, metavar="A-B", help="check these runs, and show only the first failure")
-    parser.add_argument("--nodes", type=_nodes, default=3, metavar="N", help=f"1 to {MAX_NODES} (default: 3)")
+    which.add_argument("--seed", type=seed_number, metavar="N", help="show this run (default: a random one)")
+    which.add_argument(
+        "--seeds", type=seed_range, metavar="A-B", help="check these runs, and show only the first failure"
+    )
+    parser.add_argument(
+        "--nodes", type=count_up_to(MAX_NODES), default=3, metavar="N", help=f"1 to {MAX_NODES} (default: 3)"
+    )
     options = parser.parse_args(argv)
     try:
         if options.seeds is not None:
@@ -52,25 +56,6 @@ def _check(seeds: range, nodes: int) -> int:
             print(f"seed {seed} of {seeds[-1]}", end="\r", file=sys.stderr)
     print(f"every rule held for seeds {seeds[0]} to {seeds[-1]}, with --nodes {nodes}")
     return 0
-
-
-def _number(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", text):
-        raise argparse.ArgumentTypeError("give a whole number of up to 18 digits, such as 7")
-    return int(text)
-
-
-def _nodes(text: str) -> int:
-    if text not in [str(count) for count in range(1, MAX_NODES + 1)]:
-        raise argparse.ArgumentTypeError(f"give a number from 1 to {MAX_NODES}")
-    return int(text)
-
-
-def _seeds(text: str) -> range:
-    match = re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", text)
-    if not match or int(match[1]) > int(match[2]):
-        raise argparse.ArgumentTypeError("give the first and the last seed, such as 1-1000")
-    return range(int(match[1]), int(match[2]) + 1)
 
 
 if __name__ == "__main__":

@@ -5,12 +5,12 @@ import contextlib
 import multiprocessing
 import os
 import random
-import re
 import signal
 import sys
 from collections.abc import Iterator
 
 from broker.sim.run import failure_report, simulate
+from raft.sim.arguments import count_up_to, seed_number, seed_range
 
 MAX_JOBS = 60  # Windows can wait on no more
 
@@ -21,9 +21,13 @@ def main(argv: list[str] | None = None) -> int:
         description="Simulate a cluster and its clients under crashes, lost data and network faults, and check it.",
     )
     which = parser.add_mutually_exclusive_group()
-    which.add_argument("--seed", type=_number, metavar="N", help="show this run (default: a random one)")
-    which.add_argument("--seeds", type=_seeds, metavar="A-B", help="check these runs, and show only the first failure")
-    parser.add_argument("--jobs", type=_jobs, default=1, metavar="N", help="processes to share --seeds (default: 1)")
+    which.add_argument("--seed", type=seed_number, metavar="N", help="show this run (default: a random one)")
+    which.add_argument(
+        "--seeds", type=seed_range, metavar="A-B", help="check these runs, and show only the first failure"
+    )
+    parser.add_argument(
+        "--jobs", type=count_up_to(MAX_JOBS), default=1, metavar="N", help="processes to share --seeds (default: 1)"
+    )
     options = parser.parse_args(argv)
     try:
         if options.seeds is not None:
@@ -66,25 +70,6 @@ def _reports(seeds: range, jobs: int) -> Iterator[Iterator[str | None]]:
     else:  # only this process answers Ctrl-C, and it ends the others as it leaves the block
         with multiprocessing.Pool(jobs, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
             yield pool.imap(failure_report, seeds, chunksize=5)
-
-
-def _number(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", text):
-        raise argparse.ArgumentTypeError("give a whole number of up to 18 digits, such as 7")
-    return int(text)
-
-
-def _jobs(text: str) -> int:
-    if text not in [str(count) for count in range(1, MAX_JOBS + 1)]:
-        raise argparse.ArgumentTypeError(f"give a number from 1 to {MAX_JOBS}")
-    return int(text)
-
-
-def _seeds(text: str) -> range:
-    match = re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", text)
-    if not match or int(match[1]) > int(match[2]):
-        raise argparse.ArgumentTypeError("give the first and the last seed, such as 1-1000")
-    return range(int(match[1]), int(match[2]) + 1)
 
 
 if __name__ == "__main__":
