@@ -168,8 +168,11 @@ class PartitionLog:
 
     def read(self, offset: int, max_records: int = 100) -> list[KafkaRecord]:
         """Synced records from `offset` on. The broker uses `read_batches`."""
-        batches = self.read_batches(offset, self.synced_end, max_records, max_bytes=2**62)
-        return [record for batch in batches for record in batch.records()]
+        while True:
+            end = self.synced_end
+            batches = self.read_batches(offset, end, max_records, max_bytes=2**62)
+            if batches or end == self.synced_end:  # else compaction may have just replaced them with newer ones
+                return [record for batch in batches for record in batch.records()]
 
     def read_batches(
         self, offset: int, end: int, max_records: int, max_bytes: int, *, whole: bool = False

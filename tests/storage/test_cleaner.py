@@ -347,3 +347,15 @@ def test_a_reader_is_not_disturbed_by_cleaning(open_log):
             assert all(int(table(seen)[b"%d" % (offset % 7)]) >= offset for offset in range(max(0, end - 7), end))
         writing.result(WAIT)
     assert len(seen) < 30
+
+
+def test_a_read_is_not_empty_because_what_it_was_about_to_read_has_just_been_replaced(open_log, monkeypatch):
+    log = add_segments(open_log(cleanup="compact"), "ab")
+
+    def replace_first(*arguments, **options):
+        monkeypatch.undo()
+        clean(add_segments(log, "ab"))
+        return log.read_batches(*arguments, **options)
+
+    monkeypatch.setattr(log, "read_batches", replace_first)
+    assert [record.offset for record in log.read(1)] == [2, 3]
