@@ -145,9 +145,15 @@ class KafkaConnection:
         self._broker.counters.add(requests=1, errors=1)
 
     def _hung_up(self) -> bool:
+        """The end of input may lie behind requests that were sent during the wait, so take those in first."""
         try:
             self._socket.setblocking(False)
-            return self._socket.recv(1, socket.MSG_PEEK) == b""
+            while len(self._received) < _LARGEST_READ:
+                if not (data := self._socket.recv(_SMALLEST_READ)):
+                    return True
+                self._received += data
+                self._broker.counters.add(bytes_in=len(data))
+            return False
         except BlockingIOError:
             return False
         except OSError:

@@ -119,11 +119,24 @@ def test_a_long_poll_waits_for_min_bytes(single, wire, name):
     assert values(wire.fetch(name, {0: 0}, wait=20, min_bytes=500)[0]) == [b"small"]
 
 
+def test_a_request_sent_during_a_long_poll_is_answered_after_it(single, wire, name):
+    wire.create(name)
+    wire.send(fetch_request(name, {0: 0}, wait=300_000))
+    wait_until(lambda: polls(single))
+    counters = single.servers[1].broker.counters
+    before = counters.read()["bytes_in"]
+    wire.send(fetch_request(name, {0: 0}))
+    wait_until(lambda: counters.read()["bytes_in"] > before)
+    single.ok(f"PRODUCE {name} 0 tea")
+    assert [values(wire.parts("Fetch")[0]) for _ in range(2)] == [[b"tea"]] * 2
+
+
 def test_a_long_poll_ends_when_its_topic_or_its_client_goes(single, wire, name):
     wire.create(name)
     with Wire(single.port) as other:
         other.send(fetch_request(name, {0: 0}, wait=300_000))
         wait_until(lambda: polls(single))
+        other.send(fetch_request(name, {0: 0}))  # the hang-up lies behind this
     wait_until(lambda: not polls(single))
     wire.send(fetch_request(name, {0: 0}, wait=300_000))
     wait_until(lambda: polls(single))
