@@ -5,6 +5,8 @@ claiming to lead. So the brokers are asked in turn, and for each partition the h
 """
 
 import contextlib
+import itertools
+import secrets
 import threading
 import time
 from collections import Counter
@@ -54,6 +56,7 @@ class Cluster:
         self.pool = ConnectionPool(protocol, token)
         self._lock = threading.Lock()
         self._turns: Counter[str] = Counter()
+        self._name, self._tries = secrets.token_hex(8), itertools.count(1)
         try:
             self._current = self._first_contact()  # `call` stays with one broker, which shows its own changes at once
         except BaseException:
@@ -192,6 +195,8 @@ class Cluster:
     def call_once(self, patience: float, command: KafkaCommand, /, **args: Any) -> Reply:
         """One try, for a command that any broker takes. If it is worth another, that will go to another broker."""
         address = self._current
+        if "ticket" in command.options:  # if we give up on this try, it cannot land after a later one
+            args["ticket"] = (self._name, next(self._tries))
         try:
             return self.pool.call(address, patience, command, **args)
         except MiniKafkaError as error:

@@ -54,9 +54,15 @@ MAX_RECORDS = optional(
 MAX_BYTES = named("max_bytes", Number(1, 16 * MIB, capped=True), "about how many bytes to return, up to 16 MiB", MIB)
 WAIT = named("wait_ms", Number(0, MAX_WAIT_MS), f"how long to wait for something new, up to {MAX_WAIT_MS}", 0)
 LOCAL = named("local", Flag(), "read this broker's own replica, up to its log end", False)
+TICKET = named(
+    "ticket",
+    TupleOf(Word("a name"), NUMBER),
+    "for programs that retry: name:number, refused unless the number is above that name's last",
+)
 COMMITTER = (
     named("member", NAME, "who commits; without it, the member that joined on this connection"),
     named("generation", NUMBER, "the generation that the member last saw"),
+    TICKET,
 )
 PEER_BODY = required("body", JsonObject(), "the message")
 
@@ -82,14 +88,16 @@ class KafkaCommand(Enum):
         named("retention_ms", NUMBER, "delete segments older than this; without it, keep them"),
         named("retention_bytes", NUMBER, "delete the oldest segments of a partition larger than this"),
         named("cleanup", Choice("delete", "compact"), "compact keeps only the latest record for each key"),
+        TICKET,
     )
-    DELETE_TOPIC = 11, "Delete a topic, its records and its committed offsets", "DELETE_TOPIC orders", TOPIC
+    DELETE_TOPIC = 11, "Delete a topic, its records and its committed offsets", "DELETE_TOPIC orders", TOPIC, TICKET
     ADD_PARTITIONS = (
         12,
         "Give a topic more partitions",
         "ADD_PARTITIONS orders 4",
         TOPIC,
         required("total", POSITIVE, "how many it shall have in all"),
+        TICKET,
     )
     LIST_TOPICS = 13, "List the topics", "LIST_TOPICS"
     DESCRIBE_TOPIC = 14, "Show a topic's settings, leaders and replicas", "DESCRIBE_TOPIC orders", TOPIC
@@ -157,6 +165,7 @@ class KafkaCommand(Enum):
         required("topics", ListOf(TOPIC_NAME, "topic names"), "the topics to read, with commas between them"),
         named("session_ms", Number(100, 3_600_000), "expire after this much silence; without it, with the connection"),
         named("assignor", Choice("sticky", "range"), "how the group shares out its partitions"),
+        TICKET,
     )
     HEARTBEAT = (
         31,
@@ -169,8 +178,8 @@ class KafkaCommand(Enum):
         ),
         WAIT,
     )
-    LEAVE_GROUP = 32, "Leave a group", "LEAVE_GROUP billing ann", GROUP, MEMBER
-    DELETE_GROUP = 33, "Delete an empty group and its offsets", "DELETE_GROUP billing", GROUP
+    LEAVE_GROUP = 32, "Leave a group", "LEAVE_GROUP billing ann", GROUP, MEMBER, TICKET
+    DELETE_GROUP = 33, "Delete an empty group and its offsets", "DELETE_GROUP billing", GROUP, TICKET
     LIST_GROUPS = 34, "List the groups", "LIST_GROUPS"
     DESCRIBE_GROUP = 35, "Show a group's members, offsets and lag", "DESCRIBE_GROUP billing", GROUP
     COMMIT_OFFSET = (

@@ -19,6 +19,7 @@ BROKER_CODES = {
     "NOT_ENOUGH_REPLICAS": "Fewer than `min_isr` replicas are keeping up.",
     "OUTCOME_UNKNOWN": "The request was started but not confirmed. It may or may not have taken effect.",
     "OUT_OF_ORDER_SEQUENCE": "The batch is neither its producer's next one nor a repeat of a recent one.",
+    "OVERTAKEN": "A change by the same client, with this ticket or a later one, has been made.",
     "UNKNOWN_GROUP": "There is no such group.",
     "GROUP_NOT_EMPTY": "This needs a group without members.",
     "UNKNOWN_MEMBER": "The member never joined, has left or has timed out. Join again.",
@@ -41,7 +42,7 @@ LIBRARY_CODES = {
 # Worth another try, perhaps at another broker.
 RETRIABLE_CODES = frozenset(
     {"NOT_LEADER", "NO_LEADER", "NO_CONTROLLER", "NOT_ENOUGH_REPLICAS", "OUTCOME_UNKNOWN", "TOO_MANY_CONNECTIONS"}
-    | {"CONNECTION_FAILED"}
+    | {"OVERTAKEN", "CONNECTION_FAILED"}
 )
 
 

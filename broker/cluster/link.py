@@ -47,6 +47,10 @@ class ControllerLink:
                     raise _unconfirmed("the controller accepted it, but this broker has not yet seen the result")
                 return
 
+    def change_here(self, record_type: str, data: Fields, deadline: float) -> None:
+        """Commit a record only if this broker is the controller. One that was frozen and replaced meanwhile cannot."""
+        self._office.answer("change", {"type": record_type, "data": data}, deadline)
+
     def ask(self, operation: str, body: Fields, deadline: float) -> None:
         """An operation that is safe to repeat. It is, until a few elections' time has gone by."""
         deadline = min(deadline, after(4 * self._config.timing.election_max))

@@ -2,6 +2,7 @@
 
 from broker.groups.group import Group, Member, unknown_member
 from broker.metadata.model import Fields
+from broker.metadata.tickets import client_of
 from broker.metadata.view import ClusterMetadata
 from client.errors import MiniKafkaError, bad_request
 
@@ -29,8 +30,11 @@ def join(metadata: ClusterMetadata, data: Fields) -> None:
         metadata.news.append(f"group {group.name}: {name} joins")
     member = group.members[name]
     member.session_ms, member.connection = data["session_ms"], data["connection"]
-    if (topics, assignor) != (member.topics, group.assignor) or member.joined > group.generation:
-        member.topics, group.assignor = topics, assignor
+    client = client_of(data)
+    if client != member.client:  # a new process has the name. Granting all anew shuts out the old one's late commits
+        member.owned = dict.fromkeys(member.owned, group.generation + 1)
+    if (topics, assignor, client) != (member.topics, group.assignor, member.client) or member.joined > group.generation:
+        member.topics, group.assignor, member.client = topics, assignor, client
         _rebalance(metadata, group)
     if "keep" in data:
         kept = {(topic, number) for topic, number in data["keep"]}

@@ -17,6 +17,7 @@ class Member:
     target: set[TopicPartition] = field(default_factory=set)  # what the assignor says it should have
     owned: dict[TopicPartition, int] = field(default_factory=dict)  # what it has, and since which generation
     revoking: dict[TopicPartition, int] = field(default_factory=dict)  # owned but not in target, and since when
+    client: str | None = None  # from the ticket of its last join, which tells one process from the next
 
 
 @dataclass

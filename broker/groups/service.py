@@ -11,6 +11,7 @@ from broker.config import REQUEST_SECONDS, BrokerConfig
 from broker.groups import coordinator
 from broker.groups.assignors import TopicPartition
 from broker.metadata.model import Fields
+from broker.metadata.tickets import Ticket, with_ticket
 from broker.names import check_name
 from broker.threads import after, remaining
 from client.errors import MiniKafkaError
@@ -27,6 +28,7 @@ class GroupService:
     def join(
         self, group: str, member: str, topics: Sequence[str], deadline: float, *, session_ms: int | None,
         assignor: str | None = None, connection: str | None = None, keep: Iterable[TopicPartition] | None = None,
+        ticket: Ticket | None = None,
     ) -> Fields:  # fmt: skip
         """Returns the member's view. It lives for `session_ms` after each heartbeat, or else as long as `connection`.
 
@@ -38,7 +40,7 @@ class GroupService:
         data |= {"assignor": assignor, "connection": connection if session_ms is None else None}
         if keep is not None:
             data["keep"] = sorted(keep)
-        self._controller.change("join_group", data, deadline)
+        self._controller.change("join_group", with_ticket(data, ticket), deadline)
         return self.view(group, member)
 
     def heartbeat(
@@ -75,20 +77,19 @@ class GroupService:
                 if abandoned() or self._store.stopping.is_set():
                     return view
 
-    def leave(self, group: str, member: str, deadline: float) -> None:
-        self._controller.change("leave_group", {"group": group, "member": member, "reason": "it left"}, deadline)
+    def leave(self, group: str, member: str, deadline: float, ticket: Ticket | None = None) -> None:
+        data = {"group": group, "member": member, "reason": "it left"}
+        self._controller.change("leave_group", with_ticket(data, ticket), deadline)
 
     def commit(
-        self,
-        group: str,
-        offsets: Sequence[tuple[str, int, int]],
-        member: str | None,
-        generation: int | None,
-        deadline: float,
-    ) -> None:
+        self, group: str, offsets: Sequence[tuple[str, int, int]], member: str | None, generation: int | None,
+        deadline: float, *, ticket: Ticket | None = None, forward: bool = True,
+    ) -> None:  # fmt: skip
+        """Without `forward`, a broker that is not the controller refuses with NO_CONTROLLER."""
         check_name("group", group)
         data = {"group": group, "offsets": list(offsets), "member": member, "generation": generation}
-        self._controller.change("commit_offsets", data, deadline)
+        change = self._controller.change if forward else self._controller.change_here
+        change("commit_offsets", with_ticket(data, ticket), deadline)
 
     def offsets(self, group: str, deadline: float) -> dict[TopicPartition, int]:
         """Every commit that has been acknowledged anywhere. A group that does not exist has none."""

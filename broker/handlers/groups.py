@@ -2,6 +2,7 @@
 
 from broker.handlers.registry import handles
 from broker.lag import partition_bounds
+from broker.metadata.tickets import Ticket, with_ticket
 from broker.session import Session
 from client.commands import KafkaCommand
 from client.messages import Reply
@@ -9,14 +10,16 @@ from client.messages import Reply
 
 @handles(KafkaCommand.JOIN_GROUP)
 def join_group(
-    session: Session, group: str, member: str, topics: list[str], session_ms: int | None, assignor: str | None
-) -> Reply:
+    session: Session, group: str, member: str, topics: list[str], session_ms: int | None, assignor: str | None,
+    ticket: Ticket | None,
+) -> Reply:  # fmt: skip
     groups = session.broker.groups
     if session_ms is None and session.connection is None:
         session.connection = groups.open_connection()
     view = groups.join(
-        group, member, topics, session.deadline, session_ms=session_ms, assignor=assignor, connection=session.connection
-    )
+        group, member, topics, session.deadline,
+        session_ms=session_ms, assignor=assignor, connection=session.connection, ticket=ticket,
+    )  # fmt: skip
     session.members[group] = member
     return Reply(view)
 
@@ -29,16 +32,16 @@ def heartbeat(session: Session, group: str, member: str, generation: int | None,
 
 
 @handles(KafkaCommand.LEAVE_GROUP)
-def leave_group(session: Session, group: str, member: str) -> Reply:
-    session.broker.groups.leave(group, member, session.deadline)
+def leave_group(session: Session, group: str, member: str, ticket: Ticket | None) -> Reply:
+    session.broker.groups.leave(group, member, session.deadline, ticket)
     if session.members.get(group) == member:
         del session.members[group]
     return Reply({"group": group})
 
 
 @handles(KafkaCommand.DELETE_GROUP)
-def delete_group(session: Session, group: str) -> Reply:
-    session.broker.controller.change("delete_group", {"group": group}, session.deadline)
+def delete_group(session: Session, group: str, ticket: Ticket | None) -> Reply:
+    session.broker.controller.change("delete_group", with_ticket({"group": group}, ticket), session.deadline)
     return Reply({"group": group})
 
 
@@ -77,23 +80,20 @@ def describe_group(session: Session, group: str) -> Reply:
 
 @handles(KafkaCommand.COMMIT_OFFSET)
 def commit_offset(
-    session: Session,
-    group: str,
-    topic: str,
-    partition: int,
-    next_offset: int,
-    member: str | None,
-    generation: int | None,
-) -> Reply:
-    commit_offsets(session, group, [(topic, partition, next_offset)], member, generation)
+    session: Session, group: str, topic: str, partition: int, next_offset: int, member: str | None,
+    generation: int | None, ticket: Ticket | None,
+) -> Reply:  # fmt: skip
+    commit_offsets(session, group, [(topic, partition, next_offset)], member, generation, ticket)
     return Reply({"next_offset": next_offset})
 
 
 @handles(KafkaCommand.COMMIT_OFFSETS)
 def commit_offsets(
-    session: Session, group: str, positions: list[tuple[str, int, int]], member: str | None, generation: int | None
-) -> Reply:
-    session.broker.groups.commit(group, positions, member or session.members.get(group), generation, session.deadline)
+    session: Session, group: str, positions: list[tuple[str, int, int]], member: str | None, generation: int | None,
+    ticket: Ticket | None,
+) -> Reply:  # fmt: skip
+    member = member or session.members.get(group)
+    session.broker.groups.commit(group, positions, member, generation, session.deadline, ticket=ticket)
     return Reply({"group": group, "count": len(positions)})
 
 

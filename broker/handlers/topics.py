@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from broker.handlers.registry import handles
+from broker.metadata.tickets import Ticket, with_ticket
 from broker.names import check_topic_name
 from broker.session import Session
 from client.commands import KafkaCommand
@@ -12,26 +13,26 @@ from client.messages import Reply
 
 
 @handles(KafkaCommand.CREATE_TOPIC)
-def create_topic(session: Session, topic: str, partitions: int, **options: Any) -> Reply:
+def create_topic(session: Session, topic: str, partitions: int, ticket: Ticket | None = None, **options: Any) -> Reply:
     broker = session.broker
     check_topic_name(topic)
     if (broker.data.path / topic).is_file():
         raise MiniKafkaError("INVALID_TOPIC", f"the data directory has a file called {topic!r}; choose another name")
-    broker.change_topics(
-        "create_topic", {"topic": topic, "partitions": partitions, "options": options}, session.deadline
-    )
+    wish = {"topic": topic, "partitions": partitions, "options": options}
+    broker.change_topics("create_topic", with_ticket(wish, ticket), session.deadline)
     return Reply({"topic": topic, "partition_count": partitions})
 
 
 @handles(KafkaCommand.DELETE_TOPIC)
-def delete_topic(session: Session, topic: str) -> Reply:
-    session.broker.change_topics("delete_topic", {"topic": topic}, session.deadline)
+def delete_topic(session: Session, topic: str, ticket: Ticket | None) -> Reply:
+    session.broker.change_topics("delete_topic", with_ticket({"topic": topic}, ticket), session.deadline)
     return Reply({"topic": topic})
 
 
 @handles(KafkaCommand.ADD_PARTITIONS)
-def add_partitions(session: Session, topic: str, total: int) -> Reply:
-    session.broker.change_topics("add_partitions", {"topic": topic, "total": total}, session.deadline)
+def add_partitions(session: Session, topic: str, total: int, ticket: Ticket | None) -> Reply:
+    wish = {"topic": topic, "total": total}
+    session.broker.change_topics("add_partitions", with_ticket(wish, ticket), session.deadline)
     return Reply({"topic": topic, "partition_count": total})
 
 

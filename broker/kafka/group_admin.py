@@ -14,7 +14,11 @@ from client.errors import MiniKafkaError
 def offset_commit(
     session: KafkaSession, group: str, generation: int, member: str, retention_ms: int, topics: list[Message]
 ) -> Message:
-    """The broker commits all or none, and Kafka partition by partition. So what would fail is taken out first."""
+    """The broker commits all or none, and Kafka partition by partition. So what would fail is taken out first.
+
+    Kafka's commits have no ticket. As in Kafka, only the coordinator takes them, or a broker that a client had given up
+    on could pass on an old commit after newer ones.
+    """
     parts = {(row["topic"], part["partition"]): part for row in topics for part in row["partitions"]}
     if any(part["note"] for part in parts.values()):
         session.notice("this broker keeps a committed offset, but not the metadata string that came with it")
@@ -25,7 +29,8 @@ def offset_commit(
         session.broker.controller.catch_up(session.deadline)
         refusals = _hopeless(session, group, committer, generation, offsets)
         if rest := [(*partition, offset) for partition, offset in offsets.items() if partition not in refusals]:
-            session.broker.groups.commit(group, rest, committer, generation if member else None, session.deadline)
+            claimed = generation if member else None
+            session.broker.groups.commit(group, rest, committer, claimed, session.deadline, forward=False)
     except MiniKafkaError as error:
         refusals = dict.fromkeys(offsets, error) | refusals
     for row in topics:

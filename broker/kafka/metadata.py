@@ -46,7 +46,7 @@ def describe_cluster(session: KafkaSession, topics: list[str] | None, auto_creat
 
 @serves("FindCoordinator")
 def find_coordinator(session: KafkaSession, name: str, name_type: int) -> Message:
-    """Any broker could serve a group, since each forwards to the controller. Naming the controller saves that hop."""
+    """The controller coordinates every group."""
     if name_type != _GROUP:
         return session.refusal(no_transactions(), {})
     controller = session.broker.raft.status().leader

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from broker.metadata.model import Fields, Topic, TopicConfig
+from broker.metadata.tickets import with_ticket
 from broker.metadata.view import ClusterMetadata
 from client.errors import MiniKafkaError, bad_request
 from storage import LogConfig
@@ -31,7 +32,8 @@ def plan_topic(metadata: ClusterMetadata, wish: Fields, topic_id: str, voters: S
     """The data of a `create_topic` record. `limit` is the most partitions that one broker may hold."""
     topic = Topic(wish["topic"], topic_id, topic_config(wish["options"], len(voters)), [])
     replicas = place(metadata, topic, wish["partitions"], voters, limit)
-    return {"topic": topic.name, "topic_id": topic_id, "config": asdict(topic.config), "replicas": replicas}
+    plan = {"topic": topic.name, "topic_id": topic_id, "config": asdict(topic.config), "replicas": replicas}
+    return with_ticket(plan, wish.get("ticket"))
 
 
 def plan_partitions(metadata: ClusterMetadata, wish: Fields, voters: Sequence[int], limit: int) -> Fields:

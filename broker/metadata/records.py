@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from broker.groups import coordinator
-from broker.metadata import changes
+from broker.metadata import changes, tickets
 from broker.metadata.model import Fields
 from broker.metadata.view import ClusterMetadata
 from client.errors import MiniKafkaError
@@ -46,6 +46,7 @@ RECORD_TYPES = {
 
 def check_record(metadata: ClusterMetadata, record_type: str, data: Fields) -> None:
     """Raise the error that applying this record now would give. It keeps most refusals out of the log."""
+    tickets.check(metadata, data)
     RECORD_TYPES[record_type].check(metadata, data)
 
 
@@ -59,10 +60,11 @@ def apply_record(metadata: ClusterMetadata, index: int, record_type: str, data: 
     metadata.news = []
     kind = RECORD_TYPES[record_type]
     try:
-        kind.check(metadata, data)
+        check_record(metadata, record_type, data)
     except MiniKafkaError as refusal:
         return refusal
     kind.change(metadata, data)
+    tickets.note(metadata, data)
     if kind.changes_layout:
         metadata.layout_index = index
     return None

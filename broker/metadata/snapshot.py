@@ -7,7 +7,7 @@ from broker.groups.group import Group, Member
 from broker.metadata.model import BrokerInfo, DirectoryInfo, Fields, LogPosition, PartitionState, Topic, TopicConfig
 from broker.metadata.view import ClusterMetadata
 
-METADATA_FILE = "metadata.json"  # one JSON object a line: the cluster, then each broker, topic, partition and group
+METADATA_FILE = "metadata.json"  # one JSON object a line: the cluster, brokers, topics, partitions, groups, tickets
 OFFSETS_FILE = "__consumer_offsets.dat"  # one JSON object a line: group, topic, partition, next_offset
 
 
@@ -23,6 +23,7 @@ def take_snapshot(metadata: ClusterMetadata) -> dict[str, bytes]:
         rows.append({"topic": {"name": topic.name, "topic_id": topic.topic_id, "config": asdict(topic.config)}})
         rows += [{"partition": {"topic": topic.name, **vars(state)}} for state in topic.partitions]
     rows += [{"group": _group_fields(group)} for group in metadata.groups.values()]
+    rows += [{"ticket": {"client": client, "number": number}} for client, number in metadata.tickets.items()]
     offsets = [
         {"group": group.name, "topic": topic_name, "partition": partition, "next_offset": offset}
         for group in metadata.groups.values()
@@ -47,6 +48,8 @@ def load_snapshot(index: int, files: dict[str, bytes]) -> ClusterMetadata:
             metadata.topics[fields["name"]] = Topic(fields["name"], fields["topic_id"], config, [])
         elif kind == "partition":
             metadata.topics[fields["topic"]].partitions.append(_partition(fields))
+        elif kind == "ticket":
+            metadata.tickets[fields["client"]] = fields["number"]
         else:
             metadata.groups[fields["name"]] = _group(fields)
     for row in map(json.loads, files[OFFSETS_FILE].splitlines()):
@@ -90,6 +93,7 @@ def _group(fields: Fields) -> Group:
             session_ms=member["session_ms"],
             connection=member["connection"],
             joined=member["joined"],
+            client=member.get("client"),
             target={(topic, number) for topic, number in member["target"]},
             owned={(topic, number): since for topic, number, since in member["owned"]},
             revoking={(topic, number): since for topic, number, since in member["revoking"]},

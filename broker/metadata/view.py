@@ -19,6 +19,7 @@ class ClusterMetadata:
         self.topics: dict[str, Topic] = {}
         self.deleted_topics: dict[str, str] = {}  # names by topic id; only these are ever removed from a disk
         self.groups: dict[str, Group] = {}
+        self.tickets: dict[str, int] = {}  # the number on each recent client's last change; see tickets.py
         self.news: list[str] = []  # what the last record did, in plain words; not part of the state
 
     @property

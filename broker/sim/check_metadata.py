@@ -16,6 +16,7 @@ class MetadataChecker:
         self._world = world
         self._states = [ClusterMetadata()]  # by index: a copy from the first node to get there
         self._commits: dict[TopicPartition, list[tuple[int, int]]] = {}  # the index and offset of each that counted
+        self._highest: dict[tuple[str, TopicPartition], int] = {}  # by member, whose offsets only ever rise
         self._acknowledged: dict[TopicPartition, int] = {}  # the index of the last commit that got its OK
         self._beliefs: dict[str, dict[TopicPartition, int]] = {}
         self._taken: dict[tuple[str, TopicPartition], int] = {}  # the generation in which a member lost one unasked
@@ -55,6 +56,9 @@ class MetadataChecker:
             granted = member.owned.get((topic, number)) if member else None
             if granted is None or granted > record.data["generation"]:
                 raise Violation("Owners Commit", f"{name} commits {topic}/{number} after it has lost it")
+            if offset < self._highest.get((name, (topic, number)), 0):
+                raise Violation("Commits In Order", f"an older commit of {topic}/{number} by {name} undoes a newer one")
+            self._highest[name, (topic, number)] = offset
             self._commits.setdefault((topic, number), []).append((record.index, offset))
 
     def _check_group(self, before: ClusterMetadata, record: RaftRecord) -> None:

@@ -28,6 +28,7 @@ class SimMember(Process):
         self._cluster, self._checker, self._assignor = cluster, cluster.metadata_checker, assignor
         self._who = {"group": GROUP, "member": name}
         self._offsets: Iterator[int] = itertools.count(1000 * ord(name[0]))  # so that an offset names its commit
+        self._tickets = itertools.count(1)
 
     def live(self) -> Task[None]:
         while not self.leaving:
@@ -70,7 +71,7 @@ class SimMember(Process):
     def _commit(self, generation: int) -> Task[None]:
         partitions = list(self.reading)
         offsets = [(topic, number, next(self._offsets)) for topic, number in partitions]
-        data = {**self._who, "generation": generation, "offsets": offsets}
+        data = {**self._who, "generation": generation, "offsets": offsets, "ticket": (self.name, next(self._tickets))}
         if self.world.random.random() < 0.3:
             yield self.sleep(0, 2.0)  # on a thread that is slow to send it
         with contextlib.suppress(MiniKafkaError):

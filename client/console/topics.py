@@ -8,7 +8,7 @@ from client.console.common import counted, note, open_admin, print_table, typed
 from client.errors import MiniKafkaError
 from storage.record_json import dumps
 
-_SETTINGS = KafkaCommand.CREATE_TOPIC.options
+_SETTINGS = {name: option for name, option in KafkaCommand.CREATE_TOPIC.options.items() if name != "ticket"}
 
 
 def configure(parser: argparse.ArgumentParser, shared: argparse.ArgumentParser) -> None:

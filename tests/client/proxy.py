@@ -1,4 +1,4 @@
-"""A port forward on loopback that can lose acknowledgements, or go silent as a frozen broker does."""
+"""A port forward on loopback that can lose acknowledgements, hold a request back, or go silent."""
 
 import contextlib
 import socket
@@ -14,9 +14,20 @@ class Proxy:
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.loses = lambda reply: False  # if true of a reply, the connection is cut instead of passing it on
         self.lost = 0
+        self._to_hold = self._held = None
         self.flowing = threading.Event()
         self.flowing.set()
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def hold(self, word):
+        """Keep the next request that has `word` in it, and cut its connection."""
+        self._to_hold = word
+
+    def deliver(self):
+        """Pass the held request on at last, as a frozen broker does when it wakes. Returns the start of its reply."""
+        with socket.create_connection(self._target, timeout=30) as far:
+            far.sendall(self._held)
+            return far.recv(1 << 16)
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -34,6 +45,9 @@ class Proxy:
                 self.flowing.wait()
                 if replies and self.loses(data):
                     self.lost += 1
+                    break
+                if not replies and self._to_hold is not None and self._to_hold in data:
+                    self._to_hold, self._held = None, data
                     break
                 sink.sendall(data)
         _close(source, sink)

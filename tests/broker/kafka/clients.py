@@ -71,6 +71,9 @@ class Confluent(Consumer):
         self.client.subscribe([topic])
         self.close = self.client.close
 
+    def commit(self):
+        self.client.commit(asynchronous=False)
+
     def poll(self):
         for message in self.client.consume(1000, 0.02):
             assert message.error() is None, message.error()
@@ -97,7 +100,7 @@ class KafkaPython(Consumer):
     def __init__(self, bootstrap, topic, **settings):
         settings = {"bootstrap_servers": bootstrap.split(","), "fetch_max_wait_ms": 50, **CONSUMER, **settings}
         self.client = pytest.importorskip("kafka").KafkaConsumer(topic, group_id=topic, **settings)
-        self.close = self.client.close
+        self.close, self.commit = self.client.close, self.client.commit
 
     def poll(self):
         self.seen += [_seen(record) for records in self.client.poll(20).values() for record in records]
@@ -148,6 +151,9 @@ class Aiokafka(Consumer):
 
     def partitions(self):
         return {each.partition for each in self.client.assignment()}
+
+    def commit(self):
+        self._run(self.client.commit())
 
     def close(self):
         self._run(self.client.stop())

@@ -3,7 +3,7 @@
 import pytest
 
 from broker.kafka.errors import Code
-from tests.broker.kafka.wire import Member
+from tests.broker.kafka.wire import Member, Wire
 from tests.support.brokers import wait_until
 
 REBALANCING = Code.REBALANCE_IN_PROGRESS
@@ -32,6 +32,17 @@ def test_a_partition_moves_only_when_its_eager_owner_has_committed_and_joined_ag
     assert (ann.heartbeat(), bob.heartbeat()) == (0, 0)
     assert ann.commit({kept: 9, 1 - kept: 9}) == [0, REBALANCING]
     assert committed(wire, name) == {0: 3, 1: 4} | {kept: 9}
+
+
+def test_only_the_coordinator_takes_a_commit(cluster, name):
+    controller = cluster.controller()
+    with Wire(cluster.ports[controller]) as right, Wire(cluster.ports[controller % 3 + 1]) as wrong:
+        right.create(name)
+        ann = Member(right, name)
+        assert (ann.join(), ann.commit({0: 5})) == ([0], [0])
+        ann.wire = wrong
+        assert ann.commit({0: 4}) == [Code.NOT_COORDINATOR]
+        assert committed(wrong, name) == {0: 5}
 
 
 def test_a_cooperative_member_keeps_what_it_says_it_still_reads(wire, name, ann):

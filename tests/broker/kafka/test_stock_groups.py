@@ -103,6 +103,22 @@ def test_a_member_carries_on_when_its_coordinator_dies(tmp_path, library):
         assert [seen.offset for seen in consumer.seen].count(0) == 4  # what was committed is not read again
 
 
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_commit_finds_the_new_coordinator_while_the_old_one_lives(tmp_path, library):
+    with Brokers(tmp_path, 3, fsync=False) as brokers:
+        brokers.ok("CREATE_TOPIC t 4")
+        write(brokers, "t", "tea")
+        with library(brokers.bootstrap, "t", enable_auto_commit=False, heartbeat_interval_ms=3000) as consumer:
+            consumer.read(4)
+            old = brokers.controller()
+            brokers.isolate(old)
+            new = brokers.controller(among=brokers.ports.keys() - {old})
+            brokers.heal()
+            wait_until(lambda: brokers.ok("RAFT_STATUS", old)["controller"] == new)
+            consumer.commit()
+            assert [row["next_offset"] for row in brokers.ok("FETCH_OFFSETS t", new)["offsets"]] == [1] * 4
+
+
 def test_a_consumer_that_wants_the_newer_group_protocol_is_told_so_and_does_not_hang(single, name, caplog):
     single.ok(f"CREATE_TOPIC {name}")
     config = Confluent.config(single.bootstrap, group_id=name, group_protocol="consumer")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from broker.groups.group import Group
-from broker.metadata import elections, snapshot
+from broker.metadata import elections, snapshot, tickets
 from broker.metadata.controller import Controller
 from broker.replication import replica
 from broker.replication.leadership import Leadership
@@ -168,6 +168,11 @@ def takes_any_heartbeat_as_letting_go(patch):
 @breaks("Owners Commit")
 def commits_without_the_ownership_check(patch):
     patch.setattr(Group, "check_owner", lambda self, name, partition, generation: None)
+
+
+@breaks("Commits In Order")
+def takes_commits_in_any_order(patch):
+    patch.setattr(tickets, "check", lambda metadata, data: None)
 
 
 @breaks("Same Metadata")

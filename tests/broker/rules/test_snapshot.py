@@ -17,7 +17,7 @@ def busy():
     b.apply("create_cluster", cluster_id="c1")
     b.apply("admit_directory", node_id=1, directory_id="d1")
     b.create("gone")
-    b.apply("delete_topic", topic="gone")
+    b.apply("delete_topic", topic="gone", ticket=["z", 4])
     topic = b.create("audit", replicas=2, retention_ms=5, cleanup="compact")
     for node in topic.partitions[0].replicas:
         b.register(node, lost={topic.topic_id: [0]})
@@ -25,7 +25,7 @@ def busy():
     b.apply("change_partitions", changes=[{"topic": "audit", "topic_id": topic.topic_id, "partition": 0, **report}])
     b.join("ann", session_ms=None, connection="1/abc")
     b.commit("ann", 2, 40, generation=1)
-    b.join("bob")
+    b.join("bob", ticket=["a", 1])
     b.down(3)
     assert topic.partitions[0].reports and b.group.members["ann"].revoking
     assert all(state_of(b.metadata).values())
