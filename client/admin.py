@@ -7,6 +7,7 @@ from typing import Any
 from client.cluster import Cluster, TopicPartition
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
+from client.tickets import TicketsForEachThread
 
 Moment = int | str | datetime  # epoch milliseconds, ISO 8601 text, or a datetime; UTC where no zone is given
 
@@ -23,6 +24,7 @@ class MiniKafkaAdmin:
         retry_timeout: float = 30.0,
     ) -> None:
         self._cluster = Cluster(bootstrap, protocol, token, retry_timeout)
+        self._cluster.tickets = TicketsForEachThread()
 
     def _ask(self, command: KafkaCommand, **args: Any) -> dict[str, Any]:
         return self._cluster.call(command, **args).fields

@@ -165,8 +165,8 @@ class ListOf(Joined):
 
 
 class TupleOf(Joined):
-    def __init__(self, *parts: Kind) -> None:
-        super().__init__(":", f"{len(parts)} values with colons between them")
+    def __init__(self, *parts: Kind, expected: str = "") -> None:
+        super().__init__(":", expected or f"{len(parts)} values with colons between them")
         self.parts = list(parts)
 
     def kinds(self, count: int) -> list[Kind]:

@@ -5,8 +5,6 @@ claiming to lead. So the brokers are asked in turn, and for each partition the h
 """
 
 import contextlib
-import itertools
-import secrets
 import threading
 import time
 from collections import Counter
@@ -17,6 +15,7 @@ from client.commands import KafkaCommand
 from client.errors import MiniKafkaError, closed_error, timed_out
 from client.messages import Reply
 from client.pool import Address, ConnectionPool, parse_addresses
+from client.tickets import Tickets
 
 RETRY_SECONDS = 0.1
 QUICK_PATIENCE = 1.0  # for an answer that needs no disk and no other broker
@@ -52,11 +51,11 @@ class Cluster:
         self.retry_timeout = retry_timeout
         self.brokers: dict[int, Address] = {}
         self.topics: dict[str, TopicView] = {}
+        self.tickets = Tickets()
         self._bootstrap = parse_addresses(bootstrap)
         self.pool = ConnectionPool(protocol, token)
         self._lock = threading.Lock()
         self._turns: Counter[str] = Counter()
-        self._name, self._tries = secrets.token_hex(8), itertools.count(1)
         try:
             self._current = self._first_contact()  # `call` stays with one broker, which shows its own changes at once
         except BaseException:
@@ -195,12 +194,12 @@ class Cluster:
     def call_once(self, patience: float, command: KafkaCommand, /, **args: Any) -> Reply:
         """One try, for a command that any broker takes. If it is worth another, that will go to another broker."""
         address = self._current
-        if "ticket" in command.options:  # if we give up on this try, it cannot land after a later one
-            args["ticket"] = (self._name, next(self._tries))
+        if "ticket" in command.options:
+            args["ticket"] = self.tickets.take()
         try:
             return self.pool.call(address, patience, command, **args)
         except MiniKafkaError as error:
-            if error.retriable:
+            if error.retriable and error.code != "OVERTAKEN":  # which is no fault of this broker
                 addresses = self._addresses()
                 order = self._in_turn(addresses.index(address) + 1 if address in addresses else 0)
                 self._current = next((other for other in order if other != address), address)

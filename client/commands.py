@@ -56,7 +56,7 @@ WAIT = named("wait_ms", Number(0, MAX_WAIT_MS), f"how long to wait for something
 LOCAL = named("local", Flag(), "read this broker's own replica, up to its log end", False)
 TICKET = named(
     "ticket",
-    TupleOf(Word("a name"), NUMBER),
+    TupleOf(Word("a name"), POSITIVE, expected="a name and a whole number from 1 up, like k3x9:2"),
     "for programs that retry: name:number, refused unless the number is above that name's last",
 )
 COMMITTER = (

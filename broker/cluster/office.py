@@ -8,7 +8,7 @@ import time
 from broker.cluster.store import MetadataStore
 from broker.config import BrokerConfig
 from broker.groups import coordinator
-from broker.metadata import placement
+from broker.metadata import placement, tickets
 from broker.metadata.controller import Controller
 from broker.metadata.model import Fields
 from broker.metadata.records import check_record
@@ -74,8 +74,17 @@ class ControllerOffice:
         return self._rules
 
     def _change(self, record_type: str, data: Fields, deadline: float) -> int:
-        if record_type not in ("create_topic", "add_partitions"):
+        try:
+            if record_type in ("create_topic", "add_partitions"):
+                return self._place_and_propose(record_type, data, deadline)
             return self._propose(record_type, data, deadline)
+        except MiniKafkaError as refusal:
+            # The client will take this for its answer, so its earlier tries must not succeed behind its back.
+            if not refusal.retriable and tickets.skips_a_try(self._store.metadata, data):
+                self._propose("no_op", {"ticket": data["ticket"]}, deadline)
+            raise
+
+    def _place_and_propose(self, record_type: str, data: Fields, deadline: float) -> int:
         if not self._placing.acquire(timeout=remaining(deadline)):
             raise no_controller()
         try:

@@ -71,6 +71,8 @@ def sync_group(session: KafkaSession, group: str, generation: int, member: str, 
 @serves("Heartbeat")
 def heartbeat(session: KafkaSession, group: str, generation: int, member: str) -> Message:
     broker = session.broker
+    if broker.raft.status().leader not in (None, broker.config.node_id):
+        return {"error": Code.NOT_COORDINATOR}  # send it on now: its next commit may be its last, as it closes
     try:
         view = broker.groups.heartbeat(group, member, generation, session.deadline, let_go=False)
         standing = session.shared.standings.get((group, member))

@@ -25,9 +25,14 @@ def client_of(data: Fields) -> str | None:
 def check(metadata: ClusterMetadata, data: Fields) -> None:
     if "ticket" in data:
         client, number = data["ticket"]
-        if number <= (latest := metadata.tickets.get(client, -1)):
+        if number <= (latest := metadata.tickets.get(client, 0)):
             message = f"the change with ticket={client}:{latest} has been made; to make this one, give a higher number"
             raise MiniKafkaError("OVERTAKEN", message)
+
+
+def skips_a_try(metadata: ClusterMetadata, data: Fields) -> bool:
+    """Whether an earlier try of this client is unaccounted for, and so may still be on its way."""
+    return "ticket" in data and data["ticket"][1] > metadata.tickets.get(data["ticket"][0], 0) + 1
 
 
 def note(metadata: ClusterMetadata, data: Fields) -> None:

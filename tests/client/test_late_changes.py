@@ -8,7 +8,7 @@ import pytest
 from client import MiniKafkaAdmin, MiniKafkaConsumer, MiniKafkaError
 from tests.client.helpers import eventually, numbered, read, values
 from tests.client.proxy import Proxy
-from tests.support.brokers import ask, process_cluster
+from tests.support.brokers import Brokers, ask, process_cluster
 
 
 @pytest.fixture
@@ -109,11 +109,42 @@ def test_a_late_join_or_leave_does_not_undo_the_next_subscription(proxy, admin, 
         assert [(row["topic"], row["owner"]) for row in before["offsets"]] == [(new, "ann")]
 
 
-def test_threads_that_overtake_each_other_all_succeed(admin):
-    names = [f"crowd-{number}" for number in range(24)]
-    with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(admin.create_topic, names)) == [True] * len(names)
-    assert set(names) <= set(admin.list_topics())
+def test_a_refused_retry_shuts_out_the_first_try_too(proxy, admin, new_topic, fill):
+    topic = fill(new_topic(), 10)
+    with MiniKafkaAdmin(proxy.address) as slow, MiniKafkaConsumer(proxy.address, group=topic) as member:
+        member.subscribe([topic])
+        proxy.hold(b"DELETE_GROUP")
+        with pytest.raises(MiniKafkaError, match="GROUP_NOT_EMPTY"):
+            slow.delete_group(topic)
+        member.commit({(topic, 0): 10})
+    proxy.deliver()
+    assert committed(admin, topic) == [10]
+
+
+def test_a_refused_first_try_leaves_no_record(tmp_path):
+    with Brokers(tmp_path) as broker, MiniKafkaAdmin(broker.bootstrap) as admin:
+        broker.ok("CREATE_TOPIC orders")
+        before = broker.ok("RAFT_STATUS")["commit_index"]
+        assert admin.create_topic("orders", exist_ok=True) is False
+        assert broker.ok("RAFT_STATUS")["commit_index"] == before
+
+
+def test_threads_that_share_an_admin_do_not_overtake_each_other(address):
+    with MiniKafkaAdmin(address, retry_timeout=0) as admin:
+
+        def work(topic):
+            admin.create_topic(topic)
+            admin.add_partitions(topic, 2)
+            return len(admin.describe_topic(topic)["partitions"])
+
+        with ThreadPoolExecutor(8) as pool:
+            assert list(pool.map(work, [f"crowd-{number}" for number in range(16)])) == [2] * 16
+
+
+@pytest.mark.parametrize("ticket", ["a", "a:b", "a:0", "a:-1", ":1", "a:1:2"])
+def test_a_bad_ticket_is_refused_with_an_example(address, ticket):
+    answer = ask(int(address.rpartition(":")[2]), f"DELETE_GROUP g ticket={ticket}")
+    assert answer.code == "BAD_REQUEST" and "like k3x9:2" in answer["message"]
 
 
 @pytest.mark.slow

@@ -34,14 +34,14 @@ def test_a_partition_moves_only_when_its_eager_owner_has_committed_and_joined_ag
     assert committed(wire, name) == {0: 3, 1: 4} | {kept: 9}
 
 
-def test_only_the_coordinator_takes_a_commit(cluster, name):
+def test_only_the_coordinator_takes_a_commit_or_a_heartbeat(cluster, name):
     controller = cluster.controller()
     with Wire(cluster.ports[controller]) as right, Wire(cluster.ports[controller % 3 + 1]) as wrong:
         right.create(name)
         ann = Member(right, name)
         assert (ann.join(), ann.commit({0: 5})) == ([0], [0])
         ann.wire = wrong
-        assert ann.commit({0: 4}) == [Code.NOT_COORDINATOR]
+        assert [*ann.commit({0: 4}), ann.heartbeat()] == [Code.NOT_COORDINATOR] * 2
         assert committed(wrong, name) == {0: 5}
 
 

@@ -108,7 +108,8 @@ def test_a_commit_finds_the_new_coordinator_while_the_old_one_lives(tmp_path, li
     with Brokers(tmp_path, 3, fsync=False) as brokers:
         brokers.ok("CREATE_TOPIC t 4")
         write(brokers, "t", "tea")
-        with library(brokers.bootstrap, "t", enable_auto_commit=False, heartbeat_interval_ms=3000) as consumer:
+        no_heartbeat = {"heartbeat_interval_ms": 15_000, "session_timeout_ms": 25_000}  # which would tell it first
+        with library(brokers.bootstrap, "t", enable_auto_commit=False, **no_heartbeat) as consumer:
             consumer.read(4)
             old = brokers.controller()
             brokers.isolate(old)

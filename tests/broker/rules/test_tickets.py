@@ -22,9 +22,9 @@ def test_an_overtaken_change_is_refused_as_it_is_applied():
     assert b.group.offsets == {("orders", 0): 20}
 
 
-def test_clients_count_apart_from_0_and_may_skip_numbers():
+def test_clients_count_apart_and_may_skip_numbers():
     b = Billing()
-    for offset, ticket in enumerate([["a", 7], ["b", 0], ["a", 90], ["b", 1]]):
+    for offset, ticket in enumerate([["a", 7], ["b", 1], ["a", 90], ["b", 2]]):
         assert apply(b.metadata, commit(offset, ticket)) is None
 
 
