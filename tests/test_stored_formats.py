@@ -1,6 +1,7 @@
 """Data that a release stored opens, whole, in every later one. Never regenerate a fixture: add one.
 
-In format-1/, `single` has a snapshot and Raft records after it, and `cluster` has three nodes; all ended by kill -9.
+In format-1/, `single` has a snapshot and Raft records after it, `cluster` has three nodes, and `tickets` has
+tickets in both its snapshot and its log; all ended by kill -9.
 """
 
 import shutil
@@ -41,3 +42,13 @@ def test_format_1_opens_whole(tmp_path, kind, nodes):
         first = brokers.ok("DESCRIBE_GROUP billing")["offsets"][0]
         assert (first["topic"], first["owner"], first["next_offset"]) == ("json", "ann", 3)
         assert all(brokers.ok("STATS", node)["damaged"] == [] for node in brokers.ports)
+
+
+def test_format_1_keeps_its_tickets(tmp_path):
+    shutil.copytree(FIXTURES / "format-1" / "tickets", tmp_path / "data" / "node-1")
+    with Brokers(tmp_path / "data") as broker:
+        for ticket in ("admin:1", "ann:2", "grower:5", "refused:2"):
+            assert broker.ask(f"DELETE_TOPIC orders ticket={ticket}").code == "OVERTAKEN"
+        view = broker.ok("JOIN_GROUP billing ann orders session_ms=60000 ticket=ann:3")  # known as the same process
+        assert (view["generation"], view["assignment"]) == (2, {"orders": [0, 1]})
+        assert broker.ok("FETCH_OFFSET billing orders 0")["next_offset"] == 3
