@@ -40,6 +40,8 @@ class Survivors:
 
     epoch_starts: set[int]
     remembered: set[int]  # the first offsets of the batches in the producer table
+    overdue: set[int]  # the last round's `spared`. This round learns only new keys, so it could not tell
+    spared: set[int] = field(default_factory=set)  # records that have been replaced, but are in a remembered batch
     latest: dict[bytes, int] = field(default_factory=dict)
 
     def learn(self, batch: StoredBatch) -> None:
@@ -49,13 +51,16 @@ class Survivors:
 
     def of(self, batch: StoredBatch) -> list[StoredBatch]:
         """What is left of a batch: itself, if nothing about it changes."""
+        replaced = {
+            offset
+            for offset, key in zip(batch.offsets, batch.columns().keys)
+            if offset in self.overdue or (key is not None and offset < self.latest.get(_short(key), offset))
+        } - self.epoch_starts
         if batch.offsets[0] in self.remembered:
+            if len(self.spared) < MAX_KEYS:  # any more wait until their key is written again, or the next start
+                self.spared |= replaced
             return [batch]
-        rows = [
-            row
-            for row, (offset, key) in enumerate(zip(batch.offsets, batch.columns().keys))
-            if key is None or offset >= self.latest.get(_short(key), offset) or offset in self.epoch_starts
-        ]
+        rows = [row for row, offset in enumerate(batch.offsets) if offset not in replaced]
         # Even a whole batch loses its producer. Else it could pass for the producer's last, once that has lost its own.
         if len(rows) == len(batch.offsets) and batch.origin.producer == NO_PRODUCER:
             return [batch]
@@ -72,6 +77,7 @@ class Compactor:
         self._log = log
         self._compacted_to = 0  # the keys before this offset have been through a round
         self._goal = 0  # where the rounds that are under way will end
+        self._spared: set[int] = set()
         self._cuts = 0
         self._should_stop: Callable[[], bool] = lambda: False
 
@@ -80,7 +86,7 @@ class Compactor:
         self._should_stop = should_stop
         with self._log.segments() as segments:
             if segments.cuts != self._cuts:
-                self._cuts, self._compacted_to, self._goal = segments.cuts, 0, 0
+                self._cuts, self._compacted_to, self._goal, self._spared = segments.cuts, 0, 0, set()
             count = segments.number_holding(high_watermark)  # so many segments lie wholly below it
             end = segments.all[count].base_offset
             if count == 0 or end <= self._compacted_to:
@@ -94,12 +100,13 @@ class Compactor:
         survivors = Survivors(
             {offset for _, offset in state.epochs.starts},
             {batch.offset for batches in state.producers.recent.values() for batch in batches},
+            overdue=self._spared,
         )
         learned_to = self._learn(new, survivors) or end
         for segment in cleanable:
             if segment.base_offset < learned_to and self._would_change(segment, survivors):
                 self._rewrite(segment, survivors)
-        self._compacted_to = learned_to
+        self._compacted_to, self._spared = learned_to, survivors.spared
 
     def _learn(self, new: list[LogSegment], survivors: Survivors) -> int | None:
         """Note the latest offset of each new key. If there are too many, return the offset at which that stopped."""

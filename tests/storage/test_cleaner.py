@@ -359,3 +359,14 @@ def test_a_read_is_not_empty_because_what_it_was_about_to_read_has_just_been_rep
 
     monkeypatch.setattr(log, "read_batches", replace_first)
     assert [record.offset for record in log.read(1)] == [2, 3]
+
+
+@pytest.mark.parametrize("round_after", range(1, 11))
+def test_a_record_spared_for_its_producers_sake_goes_in_a_later_round(open_log, round_after):
+    log = open_log(cleanup="compact")
+    cleaner = Cleaner(log)
+    for sequence, letter in enumerate("abbbBczzzzz"):
+        add_segments(log, letter, origin=Origin(7, 0, sequence))
+        if sequence in (round_after, round_after + 1, 10):
+            cleaner.clean(log.log_end, NOW, never)
+    assert offsets(log) == [0, 4, 5, 6, 7, 8, 9, 10]
