@@ -5,14 +5,16 @@ ahead of it by what has been fetched but not yet handed over.
 """
 
 from collections import deque
-from dataclasses import dataclass
-from itertools import chain, islice, repeat
+from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from client.cluster import TopicPartition
 from client.errors import MiniKafkaError
 from client.messages import Reply
 from storage.record import Headers
+
+_MADE_AT_ONCE = 100  # at least, so that a program that takes one record at a time does not pay for each alone
 
 
 class ConsumerRecord(NamedTuple):
@@ -34,36 +36,38 @@ class ConsumerRecord(NamedTuple):
 
 
 class Fetched:
-    """One reply. Its records are made when first wanted, by which time the next request is on its way."""
+    """One reply. It is taken apart when first wanted, by which time the next request is on its way.
+
+    It is kept as columns, and records are made only as they are handed over: thousands of waiting tuples would cost
+    as much in Python's garbage collector as all the rest of the reading.
+    """
 
     def __init__(self, reply: Reply) -> None:
         self._reply: Reply | None = reply
-        self._records: list[ConsumerRecord] = []
+        self._columns: list[list[Any]] = [[], [], [], [], []]  # ConsumerRecord's fields, from `offset` on
         self.unread_runs = 0
 
-    def records(self) -> list[ConsumerRecord]:
+    def records(self, place: TopicPartition, start: int, stop: int) -> list[ConsumerRecord]:
         if self._reply is not None:
-            parts = self._reply.fields["partitions"]
-            topics = chain.from_iterable(repeat(part["topic"], part["count"]) for part in parts)
-            numbers = chain.from_iterable(repeat(part["partition"], part["count"]) for part in parts)
-            records: list[Any] = []
             for offsets, run in self._reply.columns():
-                count = len(offsets)
-                columns = offsets, run.timestamps or (), run.keys, run.values, run.headers or repeat(())
-                rows = zip(islice(topics, count), islice(numbers, count), *columns)
-                records += map(tuple.__new__, repeat(ConsumerRecord), rows)  # ConsumerRecord(*row), all in C
-            self._records, self._reply = records, None
-        return self._records
+                parts = offsets, run.timestamps or (), run.keys, run.values, run.headers or [()] * len(offsets)
+                for column, part in zip(self._columns, parts):
+                    column.extend(part)
+            self._reply = None
+        rows = zip(repeat(place.topic), repeat(place.partition), *[column[start:stop] for column in self._columns])
+        records: list[Any] = list(map(tuple.__new__, repeat(ConsumerRecord), rows))  # ConsumerRecord(*row), all in C
+        return records
 
 
 @dataclass(slots=True)
 class Run:
-    """One partition's share of a reply: the records from `start` to `stop`, after which it stands at `next_offset`."""
+    """One partition's share of a reply: `made`, then those from `start` to `stop`. It ends at `next_offset`."""
 
     fetched: Fetched
     start: int
     stop: int
     next_offset: int
+    made: list[ConsumerRecord] = field(default_factory=list)
 
 
 class Cursor:
@@ -83,9 +87,12 @@ class Cursor:
     def take(self, most: int) -> list[ConsumerRecord]:
         """Records from the first run."""
         run = self.runs[0]
-        records = run.fetched.records()[run.start : min(run.stop, run.start + most)]
-        run.start += len(records)
-        if run.start < run.stop:
+        if not run.made:
+            stop = min(run.stop, run.start + max(most, _MADE_AT_ONCE))
+            run.made, run.start = run.fetched.records(self.place, run.start, stop), stop
+        records = run.made[:most]
+        del run.made[:most]
+        if run.made or run.start < run.stop:
             self.position = records[-1].offset + 1
         else:
             self.position = run.next_offset
