@@ -4,7 +4,6 @@ Whatever has already arrived is dealt with before anything is sent. Consecutive 
 share one append and one fsync; that is why piping a file in is so much faster than typing it.
 """
 
-import contextlib
 import socket
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from broker.config import REQUEST_SECONDS
 from broker.handlers import handle
 from broker.handlers.registry import PendingReply, settle_pending
 from broker.session import Session
+from broker.sockets import receive_now
 from broker.threads import after
 from client import binary_codec
 from client.commands import KafkaCommand
@@ -175,21 +175,12 @@ class ClientConnection:
 
     def _hung_up(self) -> bool:
         """The end of input may lie behind whatever was typed during the wait, so take that in first."""
-        try:
-            self._socket.setblocking(False)
-            while self._read_ahead < _LARGEST_BUFFER:
-                if not (data := self._socket.recv(_SMALLEST_BUFFER)):
-                    return True
-                self._codec.feed(data)
-                self._read_ahead += len(data)
-                self._unreported_bytes += len(data)
-                if data.endswith(b"\x04") and isinstance(self._codec, TextCodec):  # telnet's Ctrl-D
-                    return True
-            return False
-        except BlockingIOError:
-            return False
-        except OSError:
-            return True
-        finally:
-            with contextlib.suppress(OSError):
-                self._socket.setblocking(True)
+        while self._read_ahead < _LARGEST_BUFFER and (data := receive_now(self._socket, _SMALLEST_BUFFER)) is not None:
+            if not data:
+                return True
+            self._codec.feed(data)
+            self._read_ahead += len(data)
+            self._unreported_bytes += len(data)
+            if data.endswith(b"\x04") and isinstance(self._codec, TextCodec):  # telnet's Ctrl-D
+                return True
+        return False

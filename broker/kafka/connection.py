@@ -7,7 +7,6 @@ Kafka's protocol has no general error response. A request that cannot be read, o
 by closing the connection; the broker's log then says why.
 """
 
-import contextlib
 import logging
 import socket
 import time
@@ -20,6 +19,7 @@ from broker.kafka.apis import BY_KEY, HEADER, Api
 from broker.kafka.errors import Code
 from broker.kafka.layout import INT32, MalformedError, Message, Reader
 from broker.kafka.session import HANDLERS, KafkaSession, Later
+from broker.sockets import receive_now
 from broker.threads import after
 from client.errors import MiniKafkaError
 
@@ -146,18 +146,9 @@ class KafkaConnection:
 
     def _hung_up(self) -> bool:
         """The end of input may lie behind requests that were sent during the wait, so take those in first."""
-        try:
-            self._socket.setblocking(False)
-            while len(self._received) < _LARGEST_READ:
-                if not (data := self._socket.recv(_SMALLEST_READ)):
-                    return True
-                self._received += data
-                self._broker.counters.add(bytes_in=len(data))
-            return False
-        except BlockingIOError:
-            return False
-        except OSError:
-            return True
-        finally:
-            with contextlib.suppress(OSError):
-                self._socket.setblocking(True)
+        while len(self._received) < _LARGEST_READ and (data := receive_now(self._socket, _SMALLEST_READ)) is not None:
+            if not data:
+                return True
+            self._received += data
+            self._broker.counters.add(bytes_in=len(data))
+        return False
