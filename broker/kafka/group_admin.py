@@ -57,7 +57,7 @@ def _hopeless(
                 if member is not None and found is not None:
                     found.check_owner(member, (topic, number), generation)
             except MiniKafkaError as error:
-                refusals[topic, number] = error.with_traceback(None)
+                refusals[topic, number] = error.detached()
     return refusals
 
 

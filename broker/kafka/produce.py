@@ -41,7 +41,7 @@ def produce(
                 raise no_transactions()
             return _Attempt(partition, _stage(session, topic, partition, records or b"", acks, allowance))
         except MiniKafkaError as error:
-            return _Attempt(partition, error.with_traceback(None))  # which would keep what was unpacked
+            return _Attempt(partition, error.detached())
 
     attempts = [(row["topic"], [attempt(row["topic"], **part) for part in row["partitions"]]) for row in topics]
     session.staged_bytes += limit - allowance.size
