@@ -6,7 +6,7 @@ import random
 import sys
 
 from raft.sim import simulate
-from raft.sim.arguments import count_up_to, seed_number, seed_range
+from raft.sim.arguments import add_seed_options, count_up_to
 
 MAX_NODES = 9
 
@@ -16,11 +16,7 @@ def main(argv: list[str] | None = None) -> int:
         prog="python3 -m raft",
         description="Simulate a Raft cluster under crashes, pauses and network faults, and check that it stays safe.",
     )
-    which = parser.add_mutually_exclusive_group()
-    which.add_argument("--seed", type=seed_number, metavar="N", help="show this run (default: a random one)")
-    which.add_argument(
-        "--seeds", type=seed_range, metavar="A-B", help="check these runs, and show only the first failure"
-    )
+    add_seed_options(parser)
     parser.add_argument(
         "--nodes", type=count_up_to(MAX_NODES), default=3, metavar="N", help=f"1 to {MAX_NODES} (default: 3)"
     )

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 
 from broker.sim.run import failure_report, simulate
-from raft.sim.arguments import count_up_to, seed_number, seed_range
+from raft.sim.arguments import add_seed_options, count_up_to
 
 MAX_JOBS = 60  # Windows can wait on no more
 
@@ -20,11 +20,7 @@ def main(argv: list[str] | None = None) -> int:
         prog="python3 -m broker.sim",
         description="Simulate a cluster and its clients under crashes, lost data and network faults, and check it.",
     )
-    which = parser.add_mutually_exclusive_group()
-    which.add_argument("--seed", type=seed_number, metavar="N", help="show this run (default: a random one)")
-    which.add_argument(
-        "--seeds", type=seed_range, metavar="A-B", help="check these runs, and show only the first failure"
-    )
+    add_seed_options(parser)
     parser.add_argument(
         "--jobs", type=count_up_to(MAX_JOBS), default=1, metavar="N", help="processes to share --seeds (default: 1)"
     )
