@@ -49,10 +49,8 @@ class LeaderLink:
         """With the lock held."""
         self.lanes[lane] = None
         self._used_at = time.monotonic()
-        if (
-            self._asleep or self._relieved or self._connection is None
-        ):  # otherwise the thread looks in soon enough by itself
-            self.wake.notify()
+        if self._asleep or self._relieved or self._connection is None:
+            self.wake.notify()  # otherwise the thread looks in soon enough by itself
 
     # Driving: any thread
 

@@ -60,7 +60,8 @@ def main(arguments: list[str]) -> int:
     prepare(requirements(["test", "dev"] if everything else ["test"]))
     checks = [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]] if everything else []
     failed = [" ".join(check) for check in checks if run(*check)]
-    if run("pytest", "-q", *arguments) if arguments else run_in_two_halves():
+    status = run("pytest", "-q", *arguments) if arguments else run_in_two_halves()
+    if status:
         failed.append("pytest")
     if failed:
         print(f"FAILED: {', '.join(failed)}")
