@@ -35,14 +35,13 @@ def main(arguments: list[str] | None = None) -> int:
     if options.stop_with_stdin:
         threading.Thread(target=_stop_at_end_of_input, args=(stop,), daemon=True).start()
     try:
-        _run(KafkaServer(config), stop)
+        return _run(KafkaServer(config), stop)
     except StartError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    return 0
 
 
-def _run(server: KafkaServer, stop: StopRequest) -> None:
+def _run(server: KafkaServer, stop: StopRequest) -> int:
     try:
         server.start()
         while not stop.made and not server.wait_until_ready(timeout=0.2):
@@ -50,10 +49,13 @@ def _run(server: KafkaServer, stop: StopRequest) -> None:
         if not stop.made:
             with contextlib.suppress(OSError):
                 print(_welcome(server), flush=True)
-        stop.wait()
+        stop.wait(or_until=lambda: server.broker.failure)
     finally:
         server.stop()
+    if server.broker.failure is not None:
+        return 1
     logging.getLogger("broker").info("broker %d has stopped", server.config.node_id)
+    return 0
 
 
 def _welcome(server: KafkaServer) -> str:

@@ -3,7 +3,7 @@
 import functools
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from broker.cluster.faults import Faults
@@ -45,7 +45,8 @@ class KafkaBroker:
         self.background = Background()
         self.stopping = stopping = self.background.stopping
         self.ready = threading.Event()  # registered, with every log open and in its role
-        self.start_failure: str | None = None
+        self.failure: str | None = None  # why this broker has halted
+        self.on_halt: Callable[[], None] = lambda: None
         self.crowded_until = 0.0  # set when a client is turned away for lack of a connection slot
         self.gate = FairGate()
         self.counters = Counters()
@@ -84,8 +85,15 @@ class KafkaBroker:
         self.background.start("start-up", self._join)
 
     def wait_until_ready(self, deadline: float) -> bool:
-        self.store.wait_for(lambda: self.ready.is_set() or self.start_failure, deadline)
+        self.store.wait_for(self.ready.is_set, deadline)
         return self.ready.is_set()
+
+    def halt(self, reason: str) -> None:
+        """Stop for good, because going on could lose or fork data. Any thread may call this, and it does not wait."""
+        if self.failure is None:
+            self.failure = reason
+            self.stopping.set()
+            self.on_halt()
 
     def begin_stop(self) -> None:
         """Hand over, and wake everything that waits."""
@@ -112,8 +120,7 @@ class KafkaBroker:
             if not self._registration.join():
                 return
         except (MiniKafkaError, StorageError, OSError) as error:
-            self.start_failure = f"cannot start in {self.data.path}: {getattr(error, 'message', error)}"
-            self.store.wake()
+            self.halt(f"cannot start in {self.data.path}: {getattr(error, 'message', error)}")
             return
         background.repeat("beat", self._registration.beat, timing.beat)
         self.replicas.reconcile()
@@ -139,6 +146,8 @@ class KafkaBroker:
     # Topics and partitions
 
     def check_ready(self, deadline: float) -> None:
+        if self.failure is not None:
+            raise MiniKafkaError("NO_CONTROLLER", f"this broker has halted: {self.failure}")
         if not self.ready.is_set() and not self.wait_until_ready(
             min(deadline, after(4 * self.config.timing.election_max))
         ):

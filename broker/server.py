@@ -55,6 +55,7 @@ class KafkaServer(socketserver.ThreadingTCPServer):
         self._others: set[socket.socket] = set()  # and these are peers' connections
         self._accepting: threading.Thread | None = None
         self._stopped = False
+        self._start_stop_lock = threading.Lock()
         # Half of what is left is for sockets, since each connection may be reading a file.
         room = raise_open_file_limit(2 * (config.max_connections + _SPARE_CONNECTIONS) + _FILES_BESIDES_CONNECTIONS)
         sockets = (room - min(_FILES_BESIDES_CONNECTIONS, room // 3)) // 2
@@ -72,6 +73,7 @@ class KafkaServer(socketserver.ThreadingTCPServer):
         except StorageError as error:
             self.server_close()
             raise StartError(str(error)) from None
+        self.broker.on_halt = threading.Thread(target=self._stop_after_halt, name="halt", daemon=True).start
         self.dashboard: Dashboard | None = None
         if config.admin_port is not None:
             try:
@@ -98,25 +100,34 @@ class KafkaServer(socketserver.ThreadingTCPServer):
         config = self.config
         own_host = config.host if self.host == config.host else socket.gethostname()
         host, port = config.advertise or config.peers.get(config.node_id) or (own_host, self.port)
-        self.broker.start(host, port or self.port, self.dashboard.port if self.dashboard else None)
-        if self.dashboard is not None:
-            self.dashboard.start()
-        self._accepting = threading.Thread(target=self.serve_forever, args=(1.0,), name="accept", daemon=True)
-        self._accepting.start()
+        with self._start_stop_lock:
+            self.broker.start(host, port or self.port, self.dashboard.port if self.dashboard else None)
+            if self.dashboard is not None:
+                self.dashboard.start()
+            self._accepting = threading.Thread(target=self.serve_forever, args=(1.0,), name="accept", daemon=True)
+            self._accepting.start()
 
     def wait_until_ready(self, timeout: float) -> bool:
         """Whether the broker can serve by then. In a cluster that takes a majority. Raises StartError if it never
         will."""
         ready = self.broker.wait_until_ready(after(timeout))
-        if self.broker.start_failure is not None:
-            raise StartError(self.broker.start_failure)
+        if self.broker.failure is not None:
+            raise StartError(self.broker.failure)
         return ready
 
     def stop(self) -> None:
         """Close every connection, sync every log, take a snapshot and unlock the data directory."""
-        if self._stopped:
-            return
-        self._stopped = True
+        with self._start_stop_lock:
+            if not self._stopped:
+                self._stopped = True
+                self._stop()
+
+    def _stop_after_halt(self) -> None:
+        if self.broker.ready.is_set():  # before that, StartError gives the reason
+            log.error("broker %d halts: %s", self.config.node_id, self.broker.failure)
+        self.stop()
+
+    def _stop(self) -> None:
         self.broker.begin_stop()
         if self._accepting is not None:
             stopper = threading.Thread(target=self.shutdown, daemon=True)

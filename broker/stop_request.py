@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections.abc import Callable
 
 
 class StopRequest:
@@ -13,8 +14,8 @@ class StopRequest:
             if hasattr(signal, name):
                 signal.signal(getattr(signal, name), self._on_signal)
 
-    def wait(self) -> None:
-        while not self.made:
+    def wait(self, or_until: Callable[[], object]) -> None:
+        while not self.made and not or_until():
             time.sleep(0.25)  # in slices, since on Windows Ctrl-C cannot break a longer wait
 
     def _on_signal(self, *details: object) -> None:
