@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from broker.cluster.backups import BackupDetector
 from broker.cluster.faults import Faults
 from broker.cluster.identity import Identity
 from broker.cluster.link import ControllerLink
@@ -28,6 +29,8 @@ from broker.replication.upkeep import Cleaning, send_proposals
 from broker.threads import Background, after
 from client.errors import MiniKafkaError
 from raft import RaftNode, RaftStatus
+from raft.errors import VotersChangedError
+from raft.store import become_sole_voter
 from storage import CorruptLogError, StorageError
 from storage.data_directory import DataDirectory
 from storage.disk import Disk
@@ -50,27 +53,32 @@ class KafkaBroker:
         self.crowded_until = 0.0  # set when a client is turned away for lack of a connection slot
         self.gate = FairGate()
         self.counters = Counters()
+        self.turns: dict[str, Iterator[int]] = {}  # by topic id: whose turn it is for a record without a key
         self.faults = Faults(set(config.voters) - {config.node_id})
         self.data = DataDirectory(Path(config.data_dir), config.node_id, disk or Disk())
         try:
             self.identity = Identity(config, self.data, lambda node: self.raft.forget_peer(node))
-            self.peers = Peers(config, self.identity, self.faults, stopping)
-            self.transport = TcpTransport(config, self.peers, self.identity, self.faults, self.background)
-            self.store = MetadataStore(stopping, self._learn_directories)
+            self.backups = BackupDetector(config, self.data, self.identity, lambda: self.raft.saved_state(), self.halt)
+            self.peers = Peers(config, self.identity, self.backups, self.faults, stopping)
+            self.transport = TcpTransport(config, self.peers, self.identity, self.backups, self.faults, self.background)
+            self.store = MetadataStore(stopping, self._on_applied)
+            if config.sole_survivor:
+                become_sole_voter(self.data.raft_path, config.node_id, self.data.disk)
             self.raft: RaftNode = RaftNode(
                 config.node_id, config.voters, self.data.raft_path, self.transport, self.store,
                 timing=config.timing.raft, disk=self.data.disk, snapshot_every=config.snapshot_every,
                 on_change=self._on_raft_change,
             )  # fmt: skip
-        except BaseException:
+        except BaseException as error:
             self.data.close()
+            if isinstance(error, VotersChangedError) and not config.clustered:
+                raise StorageError(f"{error}. If the other nodes are lost for good, add --sole-survivor") from None
             raise
         self.office = ControllerOffice(config, self.store, self.raft)
         self.controller = ControllerLink(config, self.store, self.raft, self.office, self.peers, stopping)
         self.directories = PartitionDirectories(config, self.data, self.gate)
         self.replicas = ReplicaSet(config, self.store, self.directories, stopping)
         self.groups = GroupService(config, self.store, self.controller)
-        self.turns: dict[str, Iterator[int]] = {}  # by topic id: whose turn it is for a record without a key
         self._registration: Registration | None = None
 
     # Starting and stopping
@@ -78,7 +86,6 @@ class KafkaBroker:
     def start(self, host: str, port: int, admin_port: int | None) -> None:
         """Begin to join the cluster, telling it these addresses. `wait_until_ready` says when that is done."""
         self._registration = Registration(self, host, port, admin_port)
-        self.transport.start(self.raft.receive)
         self.raft.start()
         timing = self.config.timing
         self.background.repeat("controller", self.office.tick, min(timing.heartbeat, timing.beat))
@@ -116,6 +123,10 @@ class KafkaBroker:
     def _join(self) -> None:
         assert self._registration is not None
         background, timing = self.background, self.config.timing
+        known_committed = self.raft.status().commit_index  # peers are shown this history, so apply it first
+        self.store.wait_for(lambda: self.store.metadata.applied_index >= known_committed, after(60))
+        self.peers.greet_all()
+        self.transport.start(self.raft.receive)
         try:
             if not self._registration.join():
                 return
@@ -130,16 +141,24 @@ class KafkaBroker:
             fetcher = Fetcher(node, self.config, self.replicas, self.peers, self.gate, self.stopping)
             background.repeat(f"fetch-from-{node}", fetcher.fetch_once)
         if self.config.clustered:
-            background.repeat("isr", lambda: send_proposals(self.replicas, self.store, self.controller), timing.beat)
+            propose = functools.partial(send_proposals, self.replicas, self.store, self.controller, timing.beat)
+            background.repeat("isr", propose, timing.beat / 20)
         self.data.keep_reserve()
         self.ready.set()
         self.store.wake()
 
     def _on_raft_change(self, status: RaftStatus) -> None:
+        self.backups.has_had_leader |= status.leader is not None
+        if self.raft.contradicted:
+            self.backups.halt_for_fork()
         self.office.on_raft_change(status)
 
-    def _learn_directories(self, metadata: ClusterMetadata) -> None:
+    def _on_applied(self, metadata: ClusterMetadata) -> None:
+        if metadata.layout_index == metadata.applied_index:
+            for topic_id in metadata.deleted_topics.keys() & list(self.turns):
+                del self.turns[topic_id]
         if self.config.clustered:
+            self.backups.note_applied(metadata)
             for node, directory in metadata.directories.items():
                 self.identity.learn(node, directory)
 

@@ -21,6 +21,7 @@ class Timing:
     broker_timeout: float = 1.5  # the controller declares a silent broker dead
     replica_lag: float = 6.0  # a follower that has not caught up for this long is not keeping up
     preferred_leader: float = 5.0  # a preferred replica leads again after this long back in sync
+    restart_wait: float = 5.0  # a restarted replica waits this long for another to compare logs with, then leads alone
 
     @property
     def raft(self) -> RaftTiming:
@@ -62,6 +63,7 @@ class BrokerConfig:
     max_connections: int = 1000
     max_partitions: int = 2000
     snapshot_every: int = 1000
+    sole_survivor: bool = False  # turn what was a node of a cluster into a single broker, for good
     timing: Timing = Timing()
 
     @property
@@ -79,6 +81,8 @@ class BrokerConfig:
             raise ValueError("--peers gives two nodes the same address; each needs its own host:port")
         if not 0 < 2 * self.timing.heartbeat <= self.timing.election_min < self.timing.election_max:
             raise ValueError("--election-ms must be a range such as 750-1250 that starts at two heartbeats or more")
+        if self.sole_survivor and self.clustered:
+            raise ValueError("--sole-survivor makes a single broker of this node; leave out --peers")
         self._check_exposure()
 
     def _check_exposure(self) -> None:

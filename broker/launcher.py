@@ -37,14 +37,16 @@ _NEVER_SHOWN = re.compile(r"In another terminal|Dashboard: |broker \d+ has start
 _NOT_SHOWN_AT_START = re.compile(
     r"node \d+ (hears|stands|votes|follows|is elected|steps)|Mini-K|recovery: opened|error"
 )
-_NEWS = re.compile(r"broker \d+ is |topic |group |and \d+ more|\S+: (broker \d+ leads|no replica can|the in-sync)")
+_NEWS = re.compile(
+    r"broker \d+ is |topic |group |and \d+ more|\S+: (broker \d+ leads|no replica can|the in-sync|the logs)"
+)
 
 
 def main(arguments: list[str]) -> int:
     options = _parse(arguments)
     console, stop = Console(options.nodes), StopRequest()
     passed_on = ["--fsync", options.fsync, "--election-ms", "-".join(map(str, options.election_ms))]
-    for name in ("heartbeat_ms", "broker_timeout_ms", "replica_lag_ms", "preferred_leader_ms"):
+    for name in ("heartbeat_ms", "broker_timeout_ms", "replica_lag_ms", "preferred_leader_ms", "restart_wait_ms"):
         passed_on += [f"--{name.replace('_', '-')}", str(getattr(options, name))]
     ports = range(options.base_port, options.base_port + options.nodes)
     cluster = LocalCluster(Path(options.data_dir), ports, passed_on, options.admin_port, console.relay)

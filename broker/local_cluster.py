@@ -121,10 +121,13 @@ class LocalCluster:
             waiting[0].settled.wait(min(0.1, remaining(deadline)))
         return True
 
-    def kill(self, node: int) -> None:
-        """Abruptly, as kill -9 does."""
-        if node in self.processes:
-            self.processes.pop(node).finish(patience=0)
+    def kill(self, *nodes: int) -> None:
+        """Abruptly, as kill -9 does, and all before any can notice another's death."""
+        victims = [self.processes.pop(node) for node in nodes if node in self.processes]
+        for victim in victims:
+            victim.process.kill()
+        for victim in victims:
+            victim.finish(patience=0)
 
     def stop(self) -> None:
         for process in self.processes.values():

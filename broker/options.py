@@ -37,6 +37,7 @@ def add_timing_options(parser: argparse.ArgumentParser) -> None:
         ("--broker-timeout-ms", usual.broker_timeout, "silence after which a broker is dead"),
         ("--replica-lag-ms", usual.replica_lag, "lag after which a follower is not keeping up"),
         ("--preferred-leader-ms", usual.preferred_leader, "time in sync before a preferred replica leads again"),
+        ("--restart-wait-ms", usual.restart_wait, "time before a restarted replica leads with none to compare with"),
     ):
         group.add_argument(
             flag, type=number(10), default=round(seconds * 1000), metavar="N", help=f"{meaning} (%(default)s)"
@@ -49,7 +50,7 @@ def add_timing_options(parser: argparse.ArgumentParser) -> None:
 
 def timing_from(options: argparse.Namespace) -> Timing:
     milliseconds = (options.heartbeat_ms, *options.election_ms, options.broker_timeout_ms, options.replica_lag_ms)
-    return Timing(*(value / 1000 for value in (*milliseconds, options.preferred_leader_ms)))
+    return Timing(*(value / 1000 for value in (*milliseconds, options.preferred_leader_ms, options.restart_wait_ms)))
 
 
 def make_parser() -> Parser:
@@ -83,6 +84,7 @@ def make_parser() -> Parser:
     add("--node-id", type=number(0), default=usual.node_id, metavar="N", help="this broker's id (%(default)s)")
     add("--peers", type=_peers, default={}, metavar="1=HOST:PORT,2=...", help="every voter, this one too")
     add("--advertise", type=_advertised, metavar="HOST[:PORT]", help="the address that clients are sent to")
+    add("--sole-survivor", action="store_true", help="the other nodes are lost for good: serve this one's data alone")
     add("--enable-faults", action="store_true", help="allow the FAULT command")
     add(
         "--snapshot-every", type=number(1), default=usual.snapshot_every, metavar="N", help="Raft entries (%(default)s)"
@@ -122,6 +124,7 @@ def config_from(options: argparse.Namespace) -> BrokerConfig:
         "enable_faults",
         "allow_anonymous",
         "snapshot_every",
+        "sole_survivor",
     )
     limits = ("max_record_bytes", "max_request_bytes", "max_connections", "max_partitions")
     return BrokerConfig(

@@ -1,4 +1,6 @@
-"""The two ways in which a request can fail although every disk is well. They differ in whether a retry is safe."""
+"""What can go wrong although every disk works. The first two differ in whether a retry is safe."""
+
+from storage.errors import StorageError
 
 
 class NotLeaderError(Exception):
@@ -12,3 +14,11 @@ class NotLeaderError(Exception):
 
 class OutcomeUnknownError(Exception):
     """The record may yet be committed, or may be overwritten. Look before you repeat it."""
+
+
+class ForkedHistoryError(AssertionError):
+    """A leader contradicts a committed record. Raft rules that out, unless some node has been given old files."""
+
+
+class VotersChangedError(StorageError):
+    """A node was started with other voters than its files name. Majorities of two different sets need not overlap."""

@@ -104,6 +104,14 @@ class RaftLog:
             self.unsaved_from = index
 
 
+class SavedState(NamedTuple):
+    """How far a node's promises go. It only ever rises, unless old files are put back."""
+
+    term: int
+    has_voted: bool
+    last_index: int  # 0 unless the last record is of `term`: only such records are never replaced within a term
+
+
 @dataclass
 class DurableState:
     """All that a node remembers after a crash. The log always holds the snapshot's last record, or has it as base."""
@@ -111,3 +119,9 @@ class DurableState:
     vote: Vote = Vote()
     snapshot: Snapshot = Snapshot(0, 0, {})
     log: RaftLog = field(default_factory=RaftLog)
+    commit_index: int = 0  # a lower bound. Raft needs none, but with it a node notices a leader that contradicts it
+
+    def saved_state(self) -> SavedState:
+        log = self.log  # before the vote: if another thread is saving both, the result is then no older than either
+        term, voted_for = self.vote
+        return SavedState(term, voted_for is not None, log.last_index if log.last_term == term else 0)

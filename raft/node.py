@@ -17,9 +17,9 @@ from raft import wire
 from raft.applier import Applier, StateMachine, Work
 from raft.callers import Callers, Proposal, Read
 from raft.core import DEFAULT_LIMITS, DEFAULT_TIMING, Output, RaftCore
-from raft.errors import NotLeaderError, OutcomeUnknownError
+from raft.errors import ForkedHistoryError, NotLeaderError, OutcomeUnknownError
 from raft.inbox import Inbox
-from raft.log import RaftRecord, Snapshot
+from raft.log import RaftRecord, SavedState, Snapshot
 from raft.state import RaftState, RaftStatus, RaftTiming
 from raft.store import RaftStore
 from storage.disk import Disk
@@ -60,6 +60,7 @@ class RaftNode:
         if snapshot_every < 1 or keep_records < 0:
             raise ValueError("snapshot_every must be 1 or more, and keep_records 0 or more")
         self.node_id = node_id
+        self.contradicted = False  # it has halted, because a leader contradicted a committed record
         self._transport = transport
         self._store = RaftStore(Path(directory), node_id, voters, disk or Disk())
         durable, limits = self._store.durable, DEFAULT_LIMITS._replace(keep_records=keep_records)
@@ -157,6 +158,9 @@ class RaftNode:
         first = max(from_index, log.base_index + 1)
         return log.between(first, first + limit - 1)
 
+    def saved_state(self) -> SavedState:
+        return self._store.durable.saved_state()
+
     def forget_peer(self, node_id: int) -> None:
         """That peer has lost its disk and been readmitted. Takes effect before any message that is received later."""
         self._inbox.put(lambda: self._core.forget_peer(node_id))
@@ -193,6 +197,9 @@ class RaftNode:
                 # Tasks run before the next tick: after a pause, a heartbeat that has been waiting beats the timeout.
                 self._inbox.run_tasks(wait_until=self._core.deadline())
         except UncertainWriteError as error:
+            self._halt(str(error))
+        except ForkedHistoryError as error:
+            self.contradicted = True
             self._halt(str(error))
         except Exception as error:
             logger.exception("Raft failed")

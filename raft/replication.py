@@ -6,6 +6,7 @@ dead follower costs little. If a heartbeat is answered and the batch before it w
 
 import json
 
+from raft.errors import ForkedHistoryError
 from raft.log import RaftRecord
 from raft.messages import AppendEntries, AppendReply
 from raft.state import Progress
@@ -100,7 +101,7 @@ class Replication(SnapshotTransfer):
             if record.index <= self.log.base_index or self.log.term_at(record.index) == record.term:
                 continue
             if record.index <= self.commit_index:
-                raise AssertionError(f"node {request.sender} contradicts record {record.index}, which is committed")
+                raise ForkedHistoryError(f"node {request.sender} contradicts record {record.index}, which is committed")
             self.log.truncate_from(record.index)
             self.log.append(record)
 

@@ -102,7 +102,7 @@ class NodeState:
         self.state = RaftState.FOLLOWER
         self.leader: int | None = None
         self.leader_heard_at = -math.inf
-        self.commit_index = self.snapshot.last_index
+        self.commit_index = max(self.snapshot.last_index, durable.commit_index)
         self.election_deadline = now  # a lone voter has no leader to wait for
         if self.peers:
             self.reset_election_timer()

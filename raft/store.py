@@ -2,17 +2,20 @@
 
     state.json            the node's id, the voters, the term and the vote
     log.jsonl             the records
+    committed             the index and term of a record that is known to be committed; not synced
     snapshot-0000001000/  the state machine's files and manifest.json
 
 No step changes two of these at once, so their order matters, and start-up accepts whatever lies between two steps.
 """
 
+import contextlib
 import errno
 from collections.abc import Iterable
 from pathlib import Path
 
 from raft import files, snapshot_files, wire
 from raft.core import Output
+from raft.errors import VotersChangedError
 from raft.log import DurableState, RaftLog, RaftRecord, Snapshot, Vote
 from raft.log_file import LogFile
 from storage.disk import Disk
@@ -29,6 +32,7 @@ class RaftStore:
         self._voters = sorted(set(voters))
         self._disk = disk
         self._state_path = directory / "state.json"
+        self._committed_path = directory / "committed"
         self._log_file = LogFile(disk, directory / "log.jsonl")
         self._must_rewrite_log = False  # the file has lines that `durable.log` lacks, so nothing may be appended to it
         try:
@@ -51,6 +55,10 @@ class RaftStore:
             self.save_snapshot(output.snapshot, keep=0)
         if output.records_from is not None:
             self.save_records(output.records_from, output.records)
+        if len(self._voters) > 1 and (output.committed or output.snapshot):
+            with contextlib.suppress(OSError):
+                last = output.committed[-1][:2] if output.committed else self.durable.snapshot[:2]
+                self._disk.overwrite(self._committed_path, b"%020d %020d\n" % last)
 
     def save_vote(self, vote: Vote) -> None:
         fields = {"node_id": self._node_id, "voters": self._voters, **vote._asdict()}
@@ -112,8 +120,16 @@ class RaftStore:
             raise files.unusable(
                 self._state_path, f"is older than the log, which is of term {self.durable.log.last_term}"
             )
+        self.durable.commit_index = self._read_commit_index()
         self._make_durable()
         snapshot_files.remove_leftovers(self._disk, self._directory)
+
+    def _read_commit_index(self) -> int:
+        try:
+            index, term = map(int, self._disk.read(self._committed_path).split())
+        except (OSError, ValueError):
+            return 0
+        return index if self.durable.log.term_at(index) == term else 0
 
     def _read_vote(self) -> Vote:
         try:
@@ -128,8 +144,8 @@ class RaftStore:
                 f"{self._directory} belongs to node {node_id}, not node {self._node_id}. "
                 f"Start it as node {node_id}, or use another data directory"
             )
-        if fields.get("voters") != self._voters:  # majorities of two different sets need not overlap
-            raise StorageError(
+        if fields.get("voters") != self._voters:
+            raise VotersChangedError(
                 f"{self._directory} was first started with the voters {fields.get('voters')}, not {self._voters}, and "
                 "they cannot change. Start it with the same node ids, or use a new data directory"
             )
@@ -148,3 +164,14 @@ class RaftStore:
             self._log_file.sync()
             with files.syncing(self._directory):
                 self._disk.sync_directory(self._directory)
+
+
+def become_sole_voter(directory: Path, node_id: int, disk: Disk) -> None:
+    """Strike every other voter from a stopped node's files. At its next start it commits whatever its log holds."""
+    path = directory / "state.json"
+    try:
+        fields = files.decode_line(files.read(disk, path))
+    except (OSError, ValueError) as error:
+        raise files.unusable(path, f"is damaged: {error}") from None
+    del fields["crc"]
+    files.replace(disk, path, files.encode_line({**fields, "voters": [node_id]}))

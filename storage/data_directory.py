@@ -74,6 +74,11 @@ class DataDirectory:
         if self.cluster_id != cluster_id:
             self._identity = self._save_identity({**self._identity, "cluster_id": cluster_id})
 
+    def renew_directory_id(self) -> None:
+        """From now on the cluster takes this for a new directory, whose past promises count for nothing."""
+        renewed = {"directory_id": secrets.token_hex(8), "cluster_id": None}
+        self._identity = self._save_identity({**self._identity, **renewed})
+
     def read_note(self, name: str) -> Any:
         """One of the broker's own JSON files, or None if there is none."""
         path = self.own_path / name

@@ -15,7 +15,8 @@ from collections.abc import Callable
 from broker.config import BrokerConfig
 from broker.metadata.model import DirectoryInfo, Fields
 from client.errors import MiniKafkaError
-from storage.data_directory import DataDirectory
+from storage import StorageError
+from storage.data_directory import FORMAT_VERSION, DataDirectory
 
 log = logging.getLogger("broker")
 
@@ -26,14 +27,14 @@ class Identity:
     def __init__(self, config: BrokerConfig, data: DataDirectory, on_replaced: Callable[[int], None]) -> None:
         self._config, self._data, self._on_replaced = config, data, on_replaced
         self._lock = threading.Lock()
-        self._known = {int(node): DirectoryInfo(*info) for node, info in (data.read_note(_NOTE) or {}).items()}
+        self._known = _load_directories(data)
         self._heard: set[int] = set()  # in this run; Raft has nothing to forget about the others
         self._said: set[str] = set()
 
     def greeting(self, to: int) -> Fields:
         """What a connection to a peer opens with."""
         mine = {"node_id": self._config.node_id, "cluster_id": self._data.cluster_id, "voters": self._config.voters}
-        return {**mine, "to": to, "token": self._config.peer_token}
+        return {**mine, "to": to, "format_version": FORMAT_VERSION, "token": self._config.peer_token}
 
     def check_greeting(self, greeting: Fields) -> int:
         """The node that sent it, or UNAUTHORIZED with the reason."""
@@ -51,6 +52,8 @@ class Identity:
             reason = f"it belongs to cluster {theirs!r:.40}, and this node to cluster {ours!r}; check its --data-dir"
         elif greeting.get("voters") != config.voters:
             reason = f"its voters are {greeting.get('voters')!r:.60}, and ours are {config.voters}; check --peers"
+        elif greeting.get("format_version") != FORMAT_VERSION:
+            reason = "it runs another version of Mini-Kafka; stop every node, then start them all with the same one"
         else:
             return node
         message = f"node {config.node_id} refuses node {node!r:.20}: {reason}"
@@ -108,6 +111,14 @@ class Identity:
 
     def _is_news(self, node: int, directory: DirectoryInfo) -> bool:
         return node not in self._known or directory.since > self._known[node].since
+
+
+def _load_directories(data: DataDirectory) -> dict[int, DirectoryInfo]:
+    try:
+        stored = data.read_note(_NOTE) or {}
+        return {int(node): DirectoryInfo(str(name), int(since)) for node, (name, since) in stored.items()}
+    except (StorageError, ValueError, TypeError, OverflowError):
+        raise StorageError(f"{data.own_path / _NOTE} is damaged; delete it, and the metadata fills it in") from None
 
 
 def same_token(given: object, expected: str) -> bool:

@@ -35,7 +35,8 @@ class ControllerOffice:
             if not status.ready:
                 self._rules = None
             elif self._rules is None or status.term != self._term:
-                self._rules = Controller(status.node_id, self._config.timing, time.monotonic(), self._last_leader)
+                name, timing = secrets.token_hex(4), self._config.timing
+                self._rules = Controller(status.node_id, timing, time.monotonic(), self._last_leader, name)
                 self._term, self._last_leader = status.term, None
             if status.leader not in (None, status.node_id):
                 self._last_leader = status.leader
@@ -107,6 +108,7 @@ class ControllerOffice:
             check_record(self._store.metadata, record_type, data)
             if record_type == "join_group":
                 rules.member_heard(self._store.metadata, data["group"], data["member"], time.monotonic())
+            data = rules.signed(self._store.metadata, data)
         index, refusal = self._raft.propose(record_type, data, remaining(deadline))
         if isinstance(refusal, MiniKafkaError):
             raise refusal

@@ -1,9 +1,11 @@
 """Requests to other brokers. They use the clients' port and the binary framing, on pooled connections."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable
 
+from broker.cluster.backups import BackupDetector
 from broker.cluster.faults import Faults
 from broker.cluster.identity import Identity
 from broker.config import REQUEST_SECONDS, BrokerConfig
@@ -19,7 +21,11 @@ _SLICE = 0.25  # how often a waiting caller asks whether the answer still matter
 
 
 class Peers:
-    def __init__(self, config: BrokerConfig, identity: Identity, faults: Faults, stopping: threading.Event) -> None:
+    def __init__(
+        self, config: BrokerConfig, identity: Identity, backups: BackupDetector, faults: Faults,
+        stopping: threading.Event,
+    ) -> None:  # fmt: skip
+        self._backups = backups
         self._config, self._identity, self._faults, self._stopping = config, identity, faults, stopping
         self._lock = threading.Lock()
         self._idle: dict[int, list[Connection]] = {node: [] for node in config.peers}
@@ -30,13 +36,18 @@ class Peers:
         deadline = after(timeout)
         connection = Connection(*self._config.peers[node], protocol="binary", timeout=max(timeout, 0.01))
         try:
-            connection.call(KafkaCommand.PEER_HELLO, remaining(deadline), body=self._identity.greeting(node))
-        except MiniKafkaError as refusal:
+            self._greet(node, connection, deadline)
+        except OSError:
             connection.close()
-            self._identity.say_once(refusal.message)
-            raise ConnectionRefusedError(refusal.message) from None
+            raise
         connection.timeout = REQUEST_SECONDS  # from here on, this bounds only a send
         return connection
+
+    def greet_all(self) -> None:
+        """Hear what each running peer remembers of this node, before Raft makes any promise in its name."""
+        for node in self._config.peers.keys() - {self._config.node_id}:
+            with contextlib.suppress(OSError):
+                self.connect(node, self._config.timing.election_min).close()
 
     def reach(self, node: int, deadline: float) -> None:
         """Check that the peer answers, so that the next call finds a live connection. Raises OSError."""
@@ -84,6 +95,16 @@ class Peers:
     def close(self) -> None:
         for node in self._idle:
             self._drop_idle(node)
+
+    def _greet(self, node: int, connection: Connection, deadline: float) -> None:
+        greeting = {**self._identity.greeting(node), **self._backups.greeting(node)}
+        try:
+            answer = connection.call(KafkaCommand.PEER_HELLO, remaining(deadline), body=greeting).fields
+        except MiniKafkaError as refusal:
+            self._identity.say_once(refusal.message)
+            raise ConnectionRefusedError(refusal.message) from None
+        if "you_were" not in answer or not self._backups.check_greeting(node, answer):
+            raise ConnectionRefusedError(f"node {node} runs another version, or has another history")
 
     def _receive(self, connection: Connection, deadline: float, give_up: Callable[[], bool]) -> Reply | MiniKafkaError:
         while True:

@@ -25,7 +25,7 @@ class Registration:
     def __init__(self, broker: "KafkaBroker", host: str, port: int, admin_port: int | None) -> None:
         self._broker = broker
         self._subject = {"node_id": broker.config.node_id, "incarnation": secrets.token_hex(4)}
-        self._addresses = {"host": host, "port": port, "admin_port": admin_port}
+        self._terms = {"host": host, "port": port, "admin_port": admin_port, "unverified": True}
         self._leaving = False
         self._waiting_for: str | None = None
 
@@ -43,7 +43,7 @@ class Registration:
             if raises := broker.replicas.epochs_to_raise():
                 self._insist("change_partitions", {"changes": raises})
             broker.directories.note_running()
-            self._insist("register_broker", {**self._subject, **self._addresses, "lost": lost})
+            self._insist("register_broker", {**self._subject, **self._terms, "lost": lost})
         except _Stopping:
             return False
         broker.directories.note_registered()
@@ -60,7 +60,7 @@ class Registration:
             if metadata.directories[node].directory_id != broker.data.directory_id:
                 broker.identity.say_once(f"another process, with another data directory, has become node {node}")
             elif metadata.brokers[node].incarnation != self._subject["incarnation"]:
-                data = {**self._subject, **self._addresses, "lost": {}}  # our previous run's record landed after ours
+                data = {**self._subject, **self._terms, "lost": {}}  # our previous run's record landed after ours
                 broker.controller.change("register_broker", data, after(REQUEST_SECONDS))
             else:
                 body = {**self._subject, "connections": broker.groups.open_connections()}
@@ -78,19 +78,24 @@ class Registration:
 
     def _introduce(self) -> None:
         broker = self._broker
-        node, directory_id = broker.config.node_id, broker.data.directory_id
+        node = broker.config.node_id
 
         def admit() -> None:
-            """A wiped node cannot catch up first, since the leader does not hear it. But it hears who the leader is."""
-            change = {"type": "admit_directory", "data": {"node_id": node, "directory_id": directory_id}}
-            broker.controller.ask("change", change, after(REQUEST_SECONDS))
+            admission = {"node_id": node, "directory_id": broker.data.directory_id}
+            broker.controller.ask("change", {"type": "admit_directory", "data": admission}, after(REQUEST_SECONDS))
 
-        if broker.data.cluster_id is None:
-            self._retry(admit)
-        self._retry(lambda: broker.controller.catch_up(after(REQUEST_SECONDS)))
+        def catch_up() -> None:
+            """A wiped node cannot catch up first, since the leader does not hear it. But it hears who the leader is."""
+            if broker.data.cluster_id is None:
+                admit()
+            broker.controller.catch_up(after(REQUEST_SECONDS))
+
+        self._retry(catch_up)
         known = broker.store.metadata.directories.get(node)
-        if known is None or known.directory_id != directory_id:
+        if known is None or known.directory_id != broker.data.directory_id:
             self._retry(admit)
+        if not broker.config.clustered and broker.store.metadata.directories.keys() != {node}:
+            self._insist("keep_one_broker", {"node_id": node})
         if broker.store.metadata.cluster_id is None:
             self._insist("create_cluster", {"cluster_id": secrets.token_hex(8)})
         assert broker.store.metadata.cluster_id is not None

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from broker.cluster.backups import BackupDetector
 from broker.cluster.faults import Faults
 from broker.cluster.identity import Identity
 from broker.cluster.peers import Peers
@@ -48,8 +49,10 @@ class _Line:
 
 class TcpTransport:
     def __init__(
-        self, config: BrokerConfig, peers: Peers, identity: Identity, faults: Faults, background: Background
-    ) -> None:
+        self, config: BrokerConfig, peers: Peers, identity: Identity, backups: BackupDetector, faults: Faults,
+        background: Background,
+    ) -> None:  # fmt: skip
+        self._backups = backups
         self._config, self._peers, self._identity, self._faults = config, peers, identity, faults
         self._background = background
         others = [node for node in config.peers if node != config.node_id]
@@ -71,14 +74,17 @@ class TcpTransport:
 
     def send(self, to: int, message: Fields) -> None:
         if to not in self._faults.cut:
-            self._outgoing[to].put({**self._identity.papers(), "message": message})
+            self._outgoing[to].put(message)
 
     def receive(self, node: int, envelope: Fields) -> None:
         if envelope["message"]["sender"] != node:
             raise ValueError(f"it came from node {node}, but names another sender")
         self._heard[node] = time.monotonic()
-        if not self._identity.accepts(node, self._identity.check_papers(node, envelope)):
+        claim = self._identity.check_papers(node, envelope)
+        if not self._identity.accepts(node, claim):
             return
+        if not self._backups.accepts(node, claim.directory_id, envelope):
+            raise ValueError(f"node {node} has another history")
         if self._faults.delay:
             self._delayed.put(envelope["message"])
         else:
@@ -88,7 +94,7 @@ class TcpTransport:
         patience = self._config.timing.election_min
         connection: Connection | None = None
         opened = last_sent = 0.0
-        while (envelope := self._outgoing[node].take()) is not None:
+        while (message := self._outgoing[node].take()) is not None:
             # A write into a dead connection succeeds, and is lost; if it was a vote, so is the election. The signs of
             # one are silence from the peer, or that it hung up while we had nothing to say, as when it restarted.
             now = time.monotonic()
@@ -100,6 +106,7 @@ class TcpTransport:
             try:
                 if connection is None:
                     connection, opened = self._peers.connect(node, patience), time.monotonic()
+                envelope = {**self._identity.papers(), **self._backups.papers(), "message": message}
                 connection.send(KafkaCommand.PEER_RAFT, body=envelope)
             except OSError:  # Raft sends again whatever still matters
                 connection = None

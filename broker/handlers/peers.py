@@ -11,7 +11,7 @@ from broker.replication.fetcher import answer_fetch
 from broker.session import Session
 from broker.threads import after
 from client.commands import KafkaCommand
-from client.errors import bad_request, quoted
+from client.errors import MiniKafkaError, bad_request, quoted
 from client.messages import Reply
 
 
@@ -23,9 +23,17 @@ def hello(session: Session, body: Fields) -> Reply:
         # applies to it: otherwise the order to heal could not reach the node that needs it.
         session.closing = True
         return fault(session, **KafkaCommand.FAULT.complete(KafkaCommand.FAULT.check(body["fault"])))
-    session.peer = node
-    session.authenticated = True
-    return Reply({})
+    answer = Reply(session.broker.backups.greeting(node))
+    try:
+        same_history = session.broker.backups.check_greeting(node, body)
+    except OSError as error:
+        raise MiniKafkaError("STORAGE_ERROR", f"node {session.broker.config.node_id} cannot write: {error}") from None
+    if same_history:
+        session.peer = node
+        session.authenticated = True
+    else:  # it gets the answer all the same, so that it sees the fork too
+        session.closing = True
+    return answer
 
 
 @handles(KafkaCommand.PEER_RAFT, needs_metadata=False)

@@ -8,6 +8,7 @@ alike everywhere and all at once. Nothing in this package holds a thread, a sock
     elections.py   how a partition's leader and in-sync set change
     records.py     applying a record (changes.py for brokers and topics, ../groups/coordinator.py for groups)
     tickets.py     refusing a change that its client's later ones have overtaken
+    history.py     noticing that a restored backup has forked the cluster
     snapshot.py    the same state as two readable files
     placement.py   where new partitions go
     controller.py  the Raft leader's timers: who has gone silent, and what to propose about it

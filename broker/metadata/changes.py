@@ -40,8 +40,11 @@ def register_broker(metadata: ClusterMetadata, data: Fields) -> None:
     for topic, number, state in metadata.partitions():
         if (topic.topic_id, number) in lost:
             _update(metadata, topic, number, elections.after_data_loss(state, node, alive))
+        elif node in state.replicas and data.get("unverified"):
+            _update(metadata, topic, number, elections.after_restart(state, node, alive))
         elif node in state.replicas:
-            _update(metadata, topic, number, elections.after_restart(state, node, topic.config.min_isr, alive))
+            restarted = elections.after_restart_in_format_1(state, node, topic.config.min_isr, alive)
+            _update(metadata, topic, number, restarted)
     coordinator.drop_connections(metadata, node)
 
 
@@ -65,6 +68,18 @@ def broker_up(metadata: ClusterMetadata, data: Fields) -> None:
         for topic, number, state in metadata.partitions():
             if state.leader is None:
                 _update(metadata, topic, number, elections.after_broker_up(state, alive))
+
+
+def keep_one_broker(metadata: ClusterMetadata, data: Fields) -> None:
+    """The other brokers are lost for good. This one holds the only replica of every partition from now on."""
+    node = data["node_id"]
+    for other in sorted(metadata.brokers.keys() - {node}):
+        coordinator.drop_connections(metadata, other)
+        del metadata.brokers[other]
+    metadata.directories = {each: known for each, known in metadata.directories.items() if each == node}
+    for name, topic in metadata.topics.items():
+        alone = [PartitionState((node,), (node,), None, old.epoch + 1, old.version + 1) for old in topic.partitions]
+        metadata.topics[name] = replace(topic, config=replace(topic.config, replicas=1, min_isr=1), partitions=alone)
 
 
 def check_create_topic(metadata: ClusterMetadata, data: Fields) -> None:
@@ -117,7 +132,10 @@ def change_partitions(metadata: ClusterMetadata, data: Fields) -> None:
         topic = metadata.topics.get(change["topic"])
         if topic is not None and topic.topic_id == change["topic_id"]:
             state = topic.partitions[change["partition"]]
-            _update(metadata, topic, change["partition"], _changed(state, change, topic.config.min_isr, alive))
+            changed = _changed(state, change, topic.config.min_isr, alive)
+            if change["change"] == "report" and changed.leader != state.leader:
+                _describe_comparison(metadata, topic, change)
+            _update(metadata, topic, change["partition"], changed)
 
 
 def _changed(state: PartitionState, change: Fields, min_isr: int, alive: set[int]) -> PartitionState:
@@ -126,13 +144,27 @@ def _changed(state: PartitionState, change: Fields, min_isr: int, alive: set[int
             return elections.after_isr_change(state, change["isr"], min_isr, alive)
         case "data_loss" if change["epoch"] == state.epoch:
             return elections.after_data_loss(state, change["node_id"], alive)
-        case "report" if change["epoch"] == state.epoch and not state.isr:
-            return elections.after_report(state, change["node_id"], LogPosition(*change["position"]), alive)
+        case "report" if change["epoch"] == state.epoch and state.needs_reports:
+            return elections.after_report(state, change["node_id"], LogPosition.from_json(change["position"]), alive)
+        case "verified" if change["epoch"] == state.epoch:
+            return elections.after_verification(state, change["node_id"], alive)
+        case "stop_waiting" if change["epoch"] == state.epoch:
+            return elections.after_waiting(state, alive)
+        case "refused_cut" if change["epoch"] == state.epoch:
+            return elections.after_refused_cut(state, change["node_id"], alive)
         case "preferred_leader":
             return elections.after_preferred_election(state, alive)
         case "raise_epoch" if change["epoch"] > state.epoch:  # above the epochs in an adopted log
             return replace(state, epoch=change["epoch"], version=state.version + 1)
     return state
+
+
+def _describe_comparison(metadata: ClusterMetadata, topic: Topic, last_report: Fields) -> None:
+    reports = dict(topic.partitions[last_report["partition"]].reports)
+    reports[last_report["node_id"]] = LogPosition.from_json(last_report["position"])
+    if len({position.log_end for position in reports.values()}) > 1:
+        ends = ", ".join(f"broker {node}'s at {position.log_end}" for node, position in sorted(reports.items()))
+        metadata.news.append(f"{topic.name}/{last_report['partition']}: the logs end at different offsets: {ends}")
 
 
 def _is_current(metadata: ClusterMetadata, data: Fields) -> bool:

@@ -8,24 +8,31 @@ from collections.abc import Iterable
 
 from broker.config import Timing
 from broker.metadata import elections
-from broker.metadata.model import Proposal
+from broker.metadata.model import Fields, Proposal
 from broker.metadata.view import ClusterMetadata
 
 
 class Controller:
-    """One term of office. `predecessor` is the controller that this node last followed, if any."""
+    """One term of office, with a random `name`. `predecessor` is the controller that this node last followed."""
 
-    def __init__(self, node_id: int, timing: Timing, now: float, predecessor: int | None = None) -> None:
+    def __init__(
+        self, node_id: int, timing: Timing, now: float, predecessor: int | None = None, name: str = ""
+    ) -> None:
         self.node_id = node_id
+        self._name = name
         self._timing = timing
         self._last_decided = now
         self._brokers: dict[int, tuple[str | None, float]] = {}  # the incarnation last heard from, and when
         self._returned: set[int] = set()
         self._members: dict[tuple[str, str, int], float] = {}  # by group, member and the generation it joined in
         self._connections: dict[str, float] = {}
-        self._preferred_since: dict[tuple[str, int], float] = {}
+        self._due_since: dict[tuple[str, int, str], float] = {}  # by topic id, partition and change
         if predecessor is not None:  # its silence is why there was an election, so that much of its time has run
             self._brokers[predecessor] = (None, now - min(timing.election_min, timing.broker_timeout / 2))
+
+    def signed(self, metadata: ClusterMetadata, data: Fields) -> Fields:
+        """A record's data as it should be proposed: this controller's first carries its name. See history.py."""
+        return data if metadata.history.latest == self._name else {**data, "new_controller": self._name}
 
     def broker_heard(
         self, metadata: ClusterMetadata, node: int, incarnation: str, connections: Iterable[str], now: float
@@ -47,7 +54,7 @@ class Controller:
         if now - self._last_decided > self._timing.broker_timeout / 2:
             self._forgive(now - self._last_decided, now)  # we were the one asleep, and could hear nobody
         self._last_decided = now
-        return [*self._judge_brokers(metadata, now), *self._expire_members(metadata, now), *self._prefer(metadata, now)]
+        return [*self._judge_brokers(metadata, now), *self._expire_members(metadata, now), *self._elect(metadata, now)]
 
     def _forgive(self, seconds: float, now: float) -> None:
         self._brokers = {node: (run, min(now, heard + seconds)) for node, (run, heard) in self._brokers.items()}
@@ -84,14 +91,20 @@ class Controller:
         self._members, self._connections = heard_from, {}
         return proposals
 
-    def _prefer(self, metadata: ClusterMetadata, now: float) -> list[Proposal]:
-        """Hand partitions back to their preferred leaders, once those have been fit to lead for a while."""
+    def _elect(self, metadata: ClusterMetadata, now: float) -> list[Proposal]:
+        """The two elections that come only after a wait: a preferred leader's, and a lone unverified replica's."""
         alive, changes = metadata.alive, []
-        waiting, self._preferred_since = self._preferred_since, {}
+        due_before, self._due_since = self._due_since, {}
         for topic, number, state in metadata.partitions():
             if elections.preferred_can_lead(state, alive):
-                since = self._preferred_since[topic.topic_id, number] = waiting.get((topic.topic_id, number), now)
-                if now - since >= self._timing.preferred_leader:
-                    partition = {"topic": topic.name, "topic_id": topic.topic_id, "partition": number}
-                    changes.append({**partition, "change": "preferred_leader"})
+                change, wait = "preferred_leader", self._timing.preferred_leader
+            elif elections.is_waiting_for_the_dead(state, alive):
+                change, wait = "stop_waiting", self._timing.restart_wait
+            else:
+                continue
+            key = (topic.topic_id, number, change)
+            self._due_since[key] = due_before.get(key, now)
+            if now - self._due_since[key] >= wait:
+                partition = {"topic": topic.name, "topic_id": topic.topic_id, "partition": number}
+                changes.append({**partition, "change": change, "epoch": state.epoch})
         return [("change_partitions", {"changes": changes})] if changes else []

@@ -1,7 +1,8 @@
 """How a partition's leader and in-sync replicas (ISR) change. Each function maps one state to the next.
 
-Two rules keep acknowledged records safe. Only an ISR member leads. And neither lag nor silence shrinks the ISR below
-`min_isr`, so a committed record is always on that many of its members. Only known loss of data removes one beyond that.
+Three rules keep acknowledged records safe. Only an ISR member leads. Neither lag nor silence shrinks the ISR below
+`min_isr`, so a committed record is always on that many of its members; only known loss of data removes one beyond that.
+And a member that has restarted leads only once its log has been compared with the others'.
 """
 
 from collections.abc import Collection, Sequence
@@ -21,8 +22,9 @@ def new_partition(replicas: Sequence[int], min_isr: int, alive: Collection[int])
 
 
 def choose_leader(state: PartitionState, alive: Collection[int]) -> int | None:
-    """The first of `replicas` that is alive and in the ISR. None if there is none: any other may lack records."""
-    return next((node for node in state.replicas if node in state.isr and node in alive), None)
+    """The first of `replicas` that is alive, in the ISR and not unverified. Any other may lack records."""
+    fit = [node for node in state.replicas if node in state.isr and node in alive and node not in state.unverified]
+    return fit[0] if fit else None
 
 
 def after_broker_down(state: PartitionState, node: int, min_isr: int, alive: Collection[int]) -> PartitionState:
@@ -33,28 +35,59 @@ def after_broker_up(state: PartitionState, alive: Collection[int]) -> PartitionS
     return _settle(state, state, alive)
 
 
-def after_restart(state: PartitionState, node: int, min_isr: int, alive: Collection[int]) -> PartitionState:
-    """A replica has restarted, with its log whole. It leads only if no other can.
+def after_restart(state: PartitionState, node: int, alive: Collection[int]) -> PartitionState:
+    """A replica has restarted, and its files look whole. So would an old copy of them, so it is unverified.
 
     A new epoch starts even if the leader stays. That voids every request that the old process still has in flight.
     """
+    changed = replace(state, reports=_reports_without(state, node))
+    if len(state.replicas) > 1:
+        changed = replace(changed, unverified=tuple(sorted({*state.unverified, node})))
+    return _settle(state, changed, alive, new_epoch=True)
+
+
+def after_restart_in_format_1(state: PartitionState, node: int, min_isr: int, alive: Collection[int]) -> PartitionState:
+    """What a restart meant before there were unverified members. Only records that format 1 stored come here."""
     changed = replace(state, isr=_without_if_spare(state.isr, node, min_isr), reports=_reports_without(state, node))
     if state.leader == node:
         changed = replace(changed, leader=choose_leader(changed, set(alive) - {node}))
     return _settle(state, changed, alive, new_epoch=True)
 
 
+def after_verification(state: PartitionState, node: int, alive: Collection[int]) -> PartitionState:
+    """The leader has found that an unverified member holds all that is committed."""
+    return _settle(state, replace(state, unverified=_without(state.unverified, node)), alive)
+
+
+def is_waiting_for_the_dead(state: PartitionState, alive: Collection[int]) -> bool:
+    """Whether an unverified member could lead, but that some replica to compare it with is down."""
+    return state.leader is None and any(node in alive for node in state.unverified)
+
+
+def after_waiting(state: PartitionState, alive: Collection[int]) -> PartitionState:
+    """The dead have had their time to return. Compare the living, or one stopped broker would stop the partition."""
+    if not is_waiting_for_the_dead(state, alive):
+        return state
+    return _settle(state, _trust_most_complete_log(state, alive, without_the_dead=True), alive)
+
+
+def after_refused_cut(state: PartitionState, follower: int, alive: Collection[int]) -> PartitionState:
+    """The leader told `follower` to cut records that it knows were committed. So the leader has lost them."""
+    isr = _without(state.isr, state.leader) or (follower,)
+    suspects = tuple(node for node in state.suspects if node not in isr)
+    return _settle(state, replace(state, isr=isr, suspects=suspects), alive)
+
+
 def after_data_loss(state: PartitionState, node: int, alive: Collection[int]) -> PartitionState:
     """A replica may lack records that it once had. It must not lead while a whole one may return (KIP-966)."""
     changed = replace(state, reports=_reports_without(state, node))
     if node in state.isr and len(state.replicas) > 1:
-        isr = tuple(member for member in state.isr if member != node)
-        changed = replace(changed, isr=isr, suspects=tuple(sorted({*state.suspects, node})))
+        changed = replace(changed, isr=_without(state.isr, node), suspects=tuple(sorted({*state.suspects, node})))
     return _settle(state, changed, alive, new_epoch=True)
 
 
 def after_report(state: PartitionState, node: int, position: LogPosition, alive: Collection[int]) -> PartitionState:
-    """With the ISR empty, each replica says how far its log goes."""
+    """While the partition `needs_reports`, each replica says how far its log goes."""
     return _settle(state, replace(state, reports=(*_reports_without(state, node), (node, position))), alive)
 
 
@@ -69,7 +102,8 @@ def after_isr_change(
     if len(isr) < min(min_isr, len(state.isr)):
         isr = state.isr
     suspects = () if len(isr) >= min_isr else tuple(node for node in state.suspects if node not in isr)
-    return replace(state, isr=isr, suspects=suspects, version=state.version + 1)
+    unverified = tuple(node for node in state.unverified if node in isr)
+    return replace(state, isr=isr, suspects=suspects, unverified=unverified, version=state.version + 1)
 
 
 def preferred_can_lead(state: PartitionState, alive: Collection[int]) -> bool:
@@ -86,42 +120,61 @@ def _settle(
     old: PartitionState, new: PartitionState, alive: Collection[int], new_epoch: bool = False
 ) -> PartitionState:
     """Give `new` a leader if it needs one and can have one, and its epoch and version."""
-    if not new.isr:
-        new = _trust_longest_log(new, alive)
-    if new.leader not in new.isr or new.leader not in alive:
+    new = replace(new, unverified=tuple(node for node in new.unverified if node in new.isr))
+    if new.leader not in new.isr or new.leader not in alive or new.leader in new.unverified:
         new = replace(new, leader=choose_leader(new, alive))
+    if new.needs_reports:
+        new = _trust_most_complete_log(new, alive)
+    if not new.needs_reports:
+        new = replace(new, reports=())
     if new_epoch or new.leader != old.leader:
         new = replace(new, epoch=old.epoch + 1)
     return old if new == old else replace(new, version=old.version + 1)
 
 
-def _trust_longest_log(state: PartitionState, alive: Collection[int]) -> PartitionState:
-    """Every ISR member may have lost data. Hear from them all: if any is still whole, so is the longest log.
+def _trust_most_complete_log(
+    state: PartitionState, alive: Collection[int], without_the_dead: bool = False
+) -> PartitionState:
+    """No replica can vouch for itself, so compare the logs, once every member, suspect and live replica has reported.
 
-    That holds because each suspect once had all that is committed, and can only have lost the end of it. Any other
-    replica may be long with records that were never committed, in place of some that were, even if its last epoch is
-    the greatest. So it is chosen only if it surely has all that the best suspect can offer.
+    Each member and suspect once had all that is committed. If one still has, so has the best of them: as in a Raft
+    election, that is the log that ends in the latest epoch, and then the longest. Any other replica may be long with
+    records that were never committed, in place of some that were, even if its last epoch is the greatest. So it is
+    chosen only if it surely has all that the best member can offer.
     """
     reports = dict(state.reports)
-    awaited = {*state.suspects, *(node for node in state.replicas if node in alive)}
-    if not awaited <= reports.keys():
+    members = [node for node in (*state.isr, *state.suspects) if node in alive or not without_the_dead]
+    living = [node for node in state.replicas if node in alive]
+    if not {*members, *living} <= reports.keys():
         return state
+    committed = max(position.committed for position in reports.values())
 
-    def rank(node: int) -> tuple[int, int, bool, int]:
-        return reports[node].log_end, reports[node].last_epoch, node in alive, -state.replicas.index(node)
+    def rank(node: int) -> tuple[int, ...]:
+        last_epoch, log_end, _ = reports[node]
+        return min(log_end, committed), last_epoch, log_end, node in alive, -state.replicas.index(node)
 
-    longest = reports[max(state.suspects, key=rank)]
-    if longest.log_end == 0 or longest.last_epoch == DAMAGED:
-        candidates = list(reports)
-    else:  # of two logs that end in one epoch, the longer holds the shorter
-        in_epoch = [node for node in reports if reports[node].last_epoch == longest.last_epoch]
-        candidates = [*state.suspects, *in_epoch]
-    best = max(candidates, key=rank)
-    return replace(state, isr=(best,), reports=(), suspects=tuple(node for node in state.suspects if node != best))
+    best_member = reports[max(members, key=rank)]
+    outsiders = living if without_the_dead else list(reports)
+    offers_nothing = best_member.log_end == 0 or best_member.last_epoch == DAMAGED
+    if without_the_dead or not offers_nothing:  # of two logs that end in one epoch, the longer holds the shorter
+        outsiders = [node for node in outsiders if reports[node].last_epoch == best_member.last_epoch]
+    best = max([*members, *outsiders], key=rank)
+    trusted = replace(
+        state,
+        isr=tuple(node for node in state.replicas if node in state.isr or node == best),
+        suspects=_without(state.suspects, best),
+        unverified=_without(state.unverified, best),
+        reports=(),
+    )
+    return replace(trusted, leader=choose_leader(trusted, alive))
 
 
 def _without_if_spare(isr: tuple[int, ...], node: int, min_isr: int) -> tuple[int, ...]:
-    return tuple(member for member in isr if member != node) if len(isr) > min_isr else isr
+    return _without(isr, node) if len(isr) > min_isr else isr
+
+
+def _without(nodes: tuple[int, ...], unwanted: int | None) -> tuple[int, ...]:
+    return tuple(node for node in nodes if node != unwanted)
 
 
 def _reports_without(state: PartitionState, node: int) -> tuple[tuple[int, LogPosition], ...]:

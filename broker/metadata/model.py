@@ -1,5 +1,6 @@
 """Brokers, topics and partitions, as the metadata describes them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,11 +34,21 @@ class LogPosition(NamedTuple):
 
     last_epoch: int  # -1 for an empty log, or DAMAGED
     log_end: int
+    committed: int  # the replica knows that every record before this offset was committed
+
+    @classmethod
+    def from_json(cls, numbers: Sequence[int]) -> "LogPosition":
+        """Format 1 had no `committed`, and ranked logs by length. Taking the log's end for it ranks them the same."""
+        return cls(numbers[0], numbers[1], numbers[-1])
 
 
 @dataclass(frozen=True)
 class PartitionState:
-    """Invariant: every committed record is on every member of `isr`, and only a member of `isr` leads."""
+    """Invariant: every committed record is on every member of `isr`, and only a member of `isr` leads.
+
+    Someone may put old files back while a broker is down. So a member that has restarted is `unverified`, and does not
+    lead, until its log has been compared with another's.
+    """
 
     replicas: tuple[int, ...]  # the first is the preferred leader
     isr: tuple[int, ...]
@@ -45,7 +56,13 @@ class PartitionState:
     epoch: int = 0  # rises when the leader changes, and when a replica restarts or loses data
     version: int = 0  # rises with every change, so that a proposal made on older knowledge is refused
     suspects: tuple[int, ...] = ()  # were in sync, but may have lost data; nothing is committed while there are any
-    reports: tuple[tuple[int, LogPosition], ...] = ()  # gathered only while `isr` is empty
+    reports: tuple[tuple[int, LogPosition], ...] = ()  # gathered only while `needs_reports`
+    unverified: tuple[int, ...] = ()  # members of `isr`
+
+    @property
+    def needs_reports(self) -> bool:
+        """Whether a leader can be found only by comparing the replicas' logs."""
+        return self.leader is None and (not self.isr or bool(self.unverified))
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ RECORD_TYPES = {
     "register_broker": RecordType(changes.register_broker),
     "broker_down": RecordType(changes.broker_down),
     "broker_up": RecordType(changes.broker_up),
+    "keep_one_broker": RecordType(changes.keep_one_broker),
     "create_topic": RecordType(changes.create_topic, changes.check_create_topic),
     "add_partitions": RecordType(changes.add_partitions, changes.check_add_partitions),
     "delete_topic": RecordType(changes.delete_topic, changes.check_delete_topic),
@@ -58,6 +59,8 @@ def apply_record(metadata: ClusterMetadata, index: int, record_type: str, data: 
     """
     metadata.applied_index = index
     metadata.news = []
+    if "new_controller" in data:
+        metadata.history = metadata.history.with_controller(data["new_controller"], index)
     kind = RECORD_TYPES[record_type]
     try:
         check_record(metadata, record_type, data)

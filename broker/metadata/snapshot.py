@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict
 
 from broker.groups.group import Group, Member
+from broker.metadata.history import History
 from broker.metadata.model import BrokerInfo, DirectoryInfo, Fields, LogPosition, PartitionState, Topic, TopicConfig
 from broker.metadata.view import ClusterMetadata
 
@@ -17,6 +18,7 @@ def take_snapshot(metadata: ClusterMetadata) -> dict[str, bytes]:
         "layout_index": metadata.layout_index,
         "directories": [[node, *directory] for node, directory in sorted(metadata.directories.items())],
         "deleted_topics": metadata.deleted_topics,
+        "controllers": metadata.history.controllers,
     }
     rows: list[Fields] = [{"cluster": cluster}, *({"broker": asdict(broker)} for broker in metadata.brokers.values())]
     for topic in metadata.topics.values():
@@ -41,6 +43,7 @@ def load_snapshot(index: int, files: dict[str, bytes]) -> ClusterMetadata:
             metadata.cluster_id, metadata.layout_index = fields["cluster_id"], fields["layout_index"]
             metadata.directories = {node: DirectoryInfo(*rest) for node, *rest in fields["directories"]}
             metadata.deleted_topics = fields["deleted_topics"]
+            metadata.history = History.from_json(fields.get("controllers", []))
         elif kind == "broker":
             metadata.brokers[fields["node_id"]] = BrokerInfo(**fields)
         elif kind == "topic":
@@ -69,7 +72,8 @@ def _partition(fields: Fields) -> PartitionState:
         epoch=fields["epoch"],
         version=fields["version"],
         suspects=tuple(fields["suspects"]),
-        reports=tuple((node, LogPosition(*position)) for node, position in fields["reports"]),
+        reports=tuple((node, LogPosition.from_json(position)) for node, position in fields["reports"]),
+        unverified=tuple(fields.get("unverified", ())),
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from broker.groups.group import Group
+from broker.metadata.history import History
 from broker.metadata.model import BrokerInfo, DirectoryInfo, PartitionState, Topic
 from client.errors import MiniKafkaError, did_you_mean, quoted
 
@@ -14,6 +15,7 @@ class ClusterMetadata:
         self.applied_index = 0
         self.layout_index = 0  # of the last record that changed a topic, a partition or a broker
         self.cluster_id: str | None = None
+        self.history = History()
         self.directories: dict[int, DirectoryInfo] = {}
         self.brokers: dict[int, BrokerInfo] = {}
         self.topics: dict[str, Topic] = {}

@@ -5,6 +5,7 @@ only if it bears our cluster's mark, and the id and name of a deleted topic.
 """
 
 import contextlib
+import functools
 import itertools
 import logging
 import re
@@ -23,7 +24,7 @@ from storage.segment import Gate, base_offsets
 log = logging.getLogger("broker")
 
 _PARTITION = re.compile(r"partition-(0|[1-9][0-9]{0,8})")
-_SYNCED_FILE = "synced"  # how far a replicated log was synced: a lower bound, since this file itself is not
+_SYNCED_FILE = "synced"  # how far a replicated log was synced, and committed: lower bounds, as this file is not synced
 _UNSYNCED_NOTE = "unsynced.json"  # is there while logs may hold writes that a power cut would lose
 
 
@@ -97,9 +98,8 @@ class PartitionDirectories:
 
     def is_whole(self, partition_log: PartitionLog) -> bool:
         """Whether a replicated log, just opened, surely still has all that it ever acknowledged."""
-        try:
-            synced = int(self._disk.read(partition_log.directory / _SYNCED_FILE))
-        except (OSError, ValueError):
+        synced, _ = self.read_checkpoint(partition_log.directory)
+        if synced is None:
             return False
         if synced > partition_log.log_end:
             log.error("%s was synced up to offset %d, but now ends at %d",
@@ -113,17 +113,20 @@ class PartitionDirectories:
         with contextlib.suppress(OSError):
             self._disk.remove(partition_log.directory / REPAIRED_FILE)
 
-    def synced_noter(self, partition_log: PartitionLog) -> Callable[[int], None]:
-        path, noted = partition_log.directory / _SYNCED_FILE, None
+    def read_checkpoint(self, directory: Path) -> tuple[int | None, int]:
+        """How far a replicated log was synced, if that is known, and how far it was committed."""
+        try:
+            synced, committed, *_ = *map(int, self._disk.read(directory / _SYNCED_FILE).split()), 0  # format 1 had one
+        except (OSError, ValueError):
+            return None, 0
+        return synced, committed
 
-        def note(offset: int) -> None:
-            nonlocal noted
-            if offset != noted:
-                with contextlib.suppress(OSError):
-                    self._disk.overwrite(path, b"%020d\n" % offset)
-                    noted = offset
+    def _save_checkpoint(self, path: Path, synced: int, committed: int) -> None:
+        with contextlib.suppress(OSError):
+            self._disk.overwrite(path, b"%020d %020d\n" % (synced, committed))
 
-        return note
+    def checkpoint_saver(self, directory: Path) -> Callable[[int, int], None]:
+        return functools.partial(self._save_checkpoint, directory / _SYNCED_FILE)
 
     def set_aside(self, topic: str, number: int) -> Path:
         """Move a damaged log's files into a subdirectory, so that an empty log can take its place."""

@@ -110,3 +110,9 @@ class Leadership:
             if wanted != self.state.isr or (self.state.suspects and len(wanted) >= self.min_isr):
                 self.proposed_isr = wanted
         return self.proposed_isr
+
+    def newly_verified(self) -> list[int]:
+        """The unverified members that have shown, in this epoch, that they hold all that may be committed."""
+        needed = max(self.high_watermark, self.epoch_start)
+        ends = {node: self.followers[node].log_end for node in self.state.unverified}
+        return [node for node, end in ends.items() if end is not None and end >= needed]

@@ -35,11 +35,19 @@ class LeaderAnswer:
     restart_at: int | None = None  # the leader's log start, which the follower has fallen behind
 
 
+class ForkedLogError(CorruptLogError):
+    """A follower and its leader hold different committed records at one offset. It is dealt with as damage is."""
+
+    def __init__(self, message: str) -> None:
+        Exception.__init__(self, message)
+
+
 class Replica:
     """`_role_lock` is held while the log or the role changes. `changed` guards the bookkeeping, and is never held for
     I/O.
 
-    `log` is None if it would not open. `note_synced` records how far the log is synced, to notice later if it shrinks.
+    `log` is None if it would not open. `save_checkpoint` stores how far the log is synced, to notice later if it
+    shrinks, and how far it is known to be committed. The next run is given that second number as `committed`.
     """
 
     def __init__(
@@ -49,7 +57,8 @@ class Replica:
         number: int,
         partition_log: PartitionLog | None,
         lag_limit: float,
-        note_synced: Callable[[int], None] = lambda offset: None,
+        save_checkpoint: Callable[[int, int], None] = lambda synced, committed: None,
+        committed: int = 0,
     ) -> None:
         self.node_id, self.topic, self.number = node_id, topic, number
         self.name = f"{topic.name}/{number}"
@@ -64,10 +73,33 @@ class Replica:
         self.followers: set[threading.Event] = set()  # long polls, set when more of the log is synced
         self._role_lock = threading.Lock()
         self._lag_limit = lag_limit
-        self._note_synced = note_synced
+        self._save_checkpoint = save_checkpoint
+        self._checkpointed: tuple[int, int] | None = None
+        self._committed_at_start = min(committed, partition_log.log_end) if partition_log else committed
+        self._refused_cut_in = NO_EPOCH
         self._tenure_start = 0
         self._problem_epoch = NO_EPOCH
         self._shrunken: set[int] = set()  # ISR members found to lack committed records
+
+    @property
+    def committed(self) -> int:
+        """This replica knows that the records before this offset were committed, and holds them.
+
+        It is kept apart from `high_watermark`, which consumers see: one read from an old file would move backwards.
+        """
+        return max(self._committed_at_start, self.high_watermark)
+
+    @property
+    def has_refused_a_cut(self) -> bool:
+        """Whether this replica waits for another leader, because the present one lacks committed records."""
+        state = self.state
+        return state is not None and state.epoch == self._refused_cut_in
+
+    def checkpoint(self) -> None:
+        """A leader's high watermark moves after its last write, so call this now and then."""
+        if self.log is not None and self.leadership is not None:
+            with self._role_lock:
+                self._checkpoint(self.log.synced_end)
 
     # Roles
 
@@ -77,6 +109,7 @@ class Replica:
             new_epoch = self.state is None or state is None or state.epoch != self.state.epoch
             if new_epoch and self.log is not None:
                 self._sync_or_note_problem()  # what the last role wrote
+                self._checkpoint(self.log.synced_end)
             with self.changed:
                 self.state = state
                 if state is None or state.leader != self.node_id or self.log is None:
@@ -113,13 +146,18 @@ class Replica:
             state, changes = self.state, list[Fields]()
             if state is None:
                 return []
-            if not state.isr and self.node_id not in dict(state.reports):
+            if state.needs_reports and self.node_id not in dict(state.reports):
                 report = {"node_id": self.node_id, "epoch": state.epoch, "position": self._position_to_report()}
                 changes.append({"change": "report", **report})
             lost = self._shrunken | ({self.node_id} if self._must_confess(state) else set())
             changes += [{"change": "data_loss", "node_id": node, "epoch": state.epoch} for node in sorted(lost)]
-            if self.leadership is not None and (isr := self.leadership.propose_isr(alive, now)) is not None:
-                changes.append({"change": "isr", "isr": list(isr), "version": state.version})
+            if self.has_refused_a_cut:
+                changes.append({"change": "refused_cut", "node_id": self.node_id, "epoch": state.epoch})
+            if self.leadership is not None:
+                if (isr := self.leadership.propose_isr(alive, now)) is not None:
+                    changes.append({"change": "isr", "isr": list(isr), "version": state.version})
+                verified = self.leadership.newly_verified()
+                changes += [{"change": "verified", "node_id": node, "epoch": state.epoch} for node in verified]
         return [
             {"topic": self.topic.name, "topic_id": self.topic.topic_id, "partition": self.number, **change}
             for change in changes
@@ -138,6 +176,8 @@ class Replica:
         state, leadership = self.state, self.leadership
         if state is None or self.problem is not None or self._shrunken or state.suspects or not state.isr:
             return False
+        if state.unverified or self.has_refused_a_cut:
+            return False
         if leadership is None:
             return True
         for follower in leadership.followers.values():
@@ -149,8 +189,8 @@ class Replica:
         """A damaged log claims only what it knows to be committed, so that it never beats a whole one. It does beat an
         empty one, since `repair` may yet save most of it."""
         if self.log is None or isinstance(self.problem, CorruptLogError):
-            return LogPosition(DAMAGED, max(1, self.high_watermark))
-        return LogPosition(self.log.last_epoch, self.log.synced_end)
+            return LogPosition(DAMAGED, max(1, self.committed), max(1, self.committed))
+        return LogPosition(self.log.last_epoch, self.log.synced_end, self.committed)
 
     def _must_confess(self, state: PartitionState) -> bool:
         """Even outside the ISR: a proposal to add this replica may be on its way, and only a new epoch voids it."""
@@ -176,7 +216,7 @@ class Replica:
         finally:
             if self.log.failure:
                 self.note_problem(StorageError(self.log.failure))
-        self._note_synced(self.log.synced_end)
+        self._checkpoint(self.log.synced_end)
         with self.changed:
             self._advance()
             for poll in self.followers:
@@ -212,15 +252,18 @@ class Replica:
             if leadership is None or self.log is None or position.epoch != leadership.state.epoch:
                 return None
             first_fetch = leadership.followers[node].log_end is None
-            if first_fetch and node in leadership.state.isr and position.offset < self.high_watermark:
-                self._shrunken.add(node)  # it once had those records: was it restored from an old backup?
+            if first_fetch and node in leadership.state.isr and position.offset < self.committed:
+                self._shrunken.add(node)
+                log.warning("%s: broker %d's log ends at offset %d, though it once had all up to %d. Its files are old "
+                            "or incomplete, so it copies the rest again", self.name, node, position.offset,
+                            self.committed)  # fmt: skip
             diverging = find_divergence(self.log.end_of_epoch, position.last_epoch, position.offset)
             # If we once started over, we may know none of its epochs. It would cut back to nothing while still in sync.
             no_common_epoch = diverging is not None and diverging[0] == NO_EPOCH and self.log.log_start > 0
             if position.offset < self.log.log_start or no_common_epoch:
-                return LeaderAnswer(self.high_watermark, restart_at=self.log.log_start)
+                return LeaderAnswer(self.committed, restart_at=self.log.log_start)
             if diverging is not None:
-                return LeaderAnswer(self.high_watermark, diverging=diverging)
+                return LeaderAnswer(self.committed, diverging=diverging)
             leadership.note_fetch(node, position.offset, self.log.synced_end, now)
             self._advance()
             return None
@@ -245,6 +288,8 @@ class Replica:
         state = self.state
         if state is None or state.leader != leader or self.log is None or self.problem is not None:
             return None
+        if self.has_refused_a_cut:
+            return None
         return FollowerPosition(state.epoch, self.log.last_epoch, self.log.synced_end, self.high_watermark)
 
     def follow(self, asked: FollowerPosition, answer: LeaderAnswer) -> None:
@@ -255,6 +300,8 @@ class Replica:
                 return
             if (self.state.epoch, self.log.last_epoch, self.log.log_end) != asked[:3]:
                 return
+            if self._refuses_cut(self.log, answer, asked.epoch):
+                return
             try:
                 self._apply(self.log, answer)
             finally:
@@ -263,13 +310,29 @@ class Replica:
                 if answer.diverging is None:  # until we agree with the leader, its watermark says nothing of our log
                     self.high_watermark = max(self.high_watermark, answer.high_watermark)
                 self.high_watermark = min(self.high_watermark, self.log.synced_end)
+            self._checkpoint(self.log.synced_end)
+
+    def _refuses_cut(self, partition_log: PartitionLog, answer: LeaderAnswer, epoch: int) -> bool:
+        """A follower never cuts records that it knows were committed. A leader that asks for that has lost them."""
+        cut = answer.restart_at
+        if answer.diverging is not None:
+            cut = truncation_point(partition_log.end_of_epoch, *answer.diverging)
+        if cut is None or self.committed <= max(cut, partition_log.log_start):
+            return False
+        found = f"the leader lacks the records from offset {cut} on, which were committed up to {self.committed}"
+        if answer.high_watermark > cut:
+            self.note_problem(ForkedLogError(f"{found}, and has committed others in their place; ours are set aside"))
+        else:
+            log.error("%s: %s. This replica keeps them, and asks for another leader", self.name, found)
+            self._refused_cut_in = epoch
+        return True
 
     def _apply(self, partition_log: PartitionLog, answer: LeaderAnswer) -> None:
         if answer.diverging is not None:
             offset = truncation_point(partition_log.end_of_epoch, *answer.diverging)
             log.warning("%s: cutting back from offset %d to %d, to agree with the leader",
                         self.name, partition_log.log_end, offset)  # fmt: skip
-            self._note_synced(offset)
+            self._checkpoint(offset)
             partition_log.truncate(offset)
         elif answer.restart_at is not None:
             log.warning(
@@ -281,11 +344,16 @@ class Replica:
 
     # Inside
 
+    def _checkpoint(self, synced: int) -> None:
+        checkpoint = (synced, min(synced, self.committed))
+        if checkpoint != self._checkpointed:
+            self._checkpointed = checkpoint
+            self._save_checkpoint(*checkpoint)
+
     def _sync_or_note_problem(self) -> None:
         assert self.log is not None
         try:
             self.log.sync()
-            self._note_synced(self.log.synced_end)
         except StorageError as error:
             self.note_problem(error)
         if self.log.failure:

@@ -176,7 +176,9 @@ class ReplicaSet:
             if topic.config.replicas == 1:
                 replica = Replica(node, topic, number, opened, lag_limit)
             else:
-                replica = Replica(node, topic, number, opened, lag_limit, self._directories.synced_noter(opened))
+                save = self._directories.checkpoint_saver(opened.directory)
+                _, committed = self._directories.read_checkpoint(opened.directory)
+                replica = Replica(node, topic, number, opened, lag_limit, save, committed)
                 if self._directories.was_repaired(opened):
                     reason = "a repair dropped records that another replica may still have"
                     replica.note_problem(CorruptLogError(opened.directory / REPAIRED_FILE, 0, reason))

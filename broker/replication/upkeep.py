@@ -18,15 +18,19 @@ from storage.cleaner import Cleaner
 log = logging.getLogger("broker")
 
 
-def send_proposals(replicas: ReplicaSet, store: MetadataStore, controller: ControllerLink) -> None:
-    """All partitions' changes go in one record."""
+def send_proposals(replicas: ReplicaSet, store: MetadataStore, controller: ControllerLink, pause: float) -> None:
+    """All partitions' changes go in one record. With none to send, wait for new roles, or for `pause` seconds."""
     with store.changed:
         alive = store.metadata.alive
-    now = time.monotonic()
-    if changes := [change for replica in replicas.all() for change in replica.proposals(alive, now)]:
+    now, layout, changes = time.monotonic(), replicas.layout_index, []
+    for replica in replicas.all():
+        replica.checkpoint()
+        changes += replica.proposals(alive, now)
+    if changes:
         with contextlib.suppress(MiniKafkaError):  # a replica repeats its proposal until the metadata answers it
             controller.change("change_partitions", {"changes": changes}, after(REQUEST_SECONDS))
-            replicas.wait_for_layout(store.metadata.layout_index, after(REQUEST_SECONDS))
+    replicas.wait_for_layout(layout + 1, after(pause))
+    replicas.wait_for_layout(store.metadata.layout_index, after(REQUEST_SECONDS))
 
 
 class Cleaning:

@@ -26,7 +26,8 @@ class Disk:
     """One machine's partitions."""
 
     logs: defaultdict[Place, MemoryLog]
-    synced: dict[Place, int] = field(default_factory=dict)  # each log's note of how far it was synced
+    checkpoints: dict[Place, tuple[int, int]] = field(default_factory=dict)  # how far each was synced, and committed
+    old_copies: set[Place] = field(default_factory=set)  # the logs that have been replaced by one at some time
     unclean: bool = False  # as after a power cut under `--fsync never`: any log may be short
     loss_untold: bool = False  # data is gone, and the broker has not yet had the chance to say so
     stalled_until: float = 0.0  # nothing is copied to it before then
@@ -62,12 +63,13 @@ class RecordChecker:
                 self._commit(place, log.between(history.committed.log_end, replica.high_watermark))
                 self._check_visible(place, replica, replica.leadership.state.epoch)
         for replica, log in replicas:
-            if (offset := _first_difference(log, history.committed, replica.high_watermark)) is not None:
+            if (offset := first_difference(log, history.committed, replica.high_watermark)) is not None:
                 detail = f"broker {replica.node_id}'s {show(place)} is not what was committed at offset {offset}"
                 raise Violation("Replicas Agree", f"{detail}, below its high watermark of {replica.high_watermark}")
         state = self._metadata.latest.topics[place[0]].partitions[place[1]]
         for node in state.isr:
-            self._check_holds_all(place, node)
+            if node not in state.unverified or place not in self.disks[node].old_copies:
+                self._check_holds_all(place, node)
         if state.leader is not None and state.leader not in state.isr:
             raise Violation("In-Sync Replicas", f"broker {state.leader} leads {show(place)} from outside its ISR")
 
@@ -109,13 +111,13 @@ class RecordChecker:
 
     def _check_holds_all(self, place: Place, node: int) -> None:
         disk, committed = self.disks[node], self.histories[place].committed
-        offset = _first_difference(disk.logs[place], committed, committed.log_end)
+        offset = first_difference(disk.logs[place], committed, committed.log_end)
         if offset is not None and not disk.loss_untold:
             detail = f"broker {node} is in the ISR of {show(place)}, without committed record {offset} on its disk"
             raise Violation("In-Sync Replicas", detail)
 
 
-def _first_difference(log: MemoryLog, committed: MemoryLog, end: int) -> int | None:
+def first_difference(log: MemoryLog, committed: MemoryLog, end: int) -> int | None:
     """The first offset before `end` at which the synced part of `log` does not hold the committed record."""
     ours, theirs = log.between(0, min(end, log.synced_end)), committed.between(log.log_start, end)
     if ours == theirs and end <= committed.log_end:

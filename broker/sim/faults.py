@@ -1,11 +1,28 @@
 """The faults of a run. Any number of brokers may be down or cut off at once. But only so much data is destroyed as
 the design promises to survive: at any time, on fewer than `min_isr` replicas of a partition."""
 
+import copy
+import dataclasses
 from collections import defaultdict
+from typing import NamedTuple
 
-from broker.sim.check_records import Place, show
-from broker.sim.node import Cluster, Machine
+from broker.sim.check_records import Place, first_difference, show
+from broker.sim.log import MemoryLog
+from broker.sim.node import Cluster, Directory, Machine
+from raft.log import DurableState, SavedState
 from raft.sim.world import Action
+
+# Longer than the faults last. Old copies are put back only in runs with this wait: one that leads alone can lose data.
+PATIENT_RESTART_WAIT = 20.0
+
+
+class Backup(NamedTuple):
+    """A machine's files, as they were at one moment."""
+
+    logs: dict[Place, MemoryLog]
+    checkpoints: dict[Place, tuple[int, int]]
+    directory: Directory
+    raft: DurableState
 
 
 class Faults:
@@ -15,9 +32,13 @@ class Faults:
         self._random = cluster.world.random
         self._hurt: defaultdict[Place, set[int]] = defaultdict(set)  # replicas that lost data and are not yet back
         self._wiped = False
+        self._backups: defaultdict[int, list[Backup]] = defaultdict(list)
         # A run has only some kinds of fault, so that each kind gets runs in which it strikes again and again.
         kinds = [self._crash, self._crash, self._pause, self._isolate, self._cut_one_way, self._stall, self._flap]
         kinds += [self._stop, self._cut_power, self._lose_data, self._damage, self._fail_fsync, self._wipe]
+        kinds += [self._remove_segment]
+        if cluster.timing.restart_wait == PATIENT_RESTART_WAIT:
+            kinds += [self._put_back_partition, self._put_back_topic, self._put_back_node] * 2
         self._kinds = self._random.sample(kinds, self._random.choice([2, 4, len(kinds)]))
         self._longest_calm = self._random.choice([1.5, 2.5, 4.0])
         self._spite = self._random.choice([0.0, 0.3, 0.6])  # the chance that a fault follows a change of leader
@@ -37,6 +58,7 @@ class Faults:
         )
         self._later(0.5, 1.5, self._strike)
         self._watch_leaders()
+        self._later(0.2, 1.0, self._back_up)
 
     def end(self) -> None:
         self.active = False
@@ -83,6 +105,7 @@ class Faults:
         """Ctrl-C: it asks to be counted out, and does not wait long for the answer."""
         broker = machine.broker
         if broker.ready and not broker.dead:
+            broker.leaving = True  # at once: if it is paused, it must still be restarted when the faults end
             broker.spawn(broker.leave())
             self._later(0.05, 0.5, lambda: self._crash(machine, "is stopped") if machine.broker is broker else None)
 
@@ -183,6 +206,16 @@ class Faults:
                 batch = log.damaged = self._random.choice(candidates)
                 self._world.say(f"* a bit flips at offset {batch.offset} of broker {machine.node_id}'s {show(place)}")
 
+    def _remove_segment(self, machine: Machine) -> None:
+        """The next start notices."""
+        self._crash(machine)
+        for place, log in machine.disk.logs.items():
+            committed = self._cluster.record_checker.histories[place].committed.batches
+            if log.batches and log.batches[0] in committed and not log.is_damaged() and self._may_hurt(place, machine):
+                self._hurt[place].add(machine.node_id)
+                log.damaged, log.lacks_segment = log.batches[0], True
+                self._world.say(f"* the oldest segment of broker {machine.node_id}'s {show(place)} is deleted")
+
     def _fail_fsync(self, machine: Machine) -> None:
         if not machine.broker.dead:
             self._world.say(f"* broker {machine.node_id}'s disk begins to fail its fsyncs")
@@ -203,9 +236,78 @@ class Faults:
             for place in places:
                 self._hurt[place].add(machine.node_id)
 
+    # Old files, put back
+
+    def _back_up(self) -> None:
+        self._later(0.5, 2.0, self._back_up)
+        for node, machine in self._cluster.machines.items():
+            logs = {place: log.copy() for place, log in machine.disk.logs.items() if not log.is_damaged()}
+            raft = dataclasses.replace(machine.raft.disk, log=machine.raft.disk.log.copy())
+            self._backups[node].append(
+                Backup(logs, dict(machine.disk.checkpoints), copy.deepcopy(machine.directory), raft)
+            )
+
+    def _put_back_partition(self, machine: Machine) -> None:
+        self._put_back_some(machine, count=1)
+
+    def _put_back_topic(self, machine: Machine) -> None:
+        self._put_back_some(machine, count=None)
+
+    def _put_back_some(self, machine: Machine, count: int | None) -> None:
+        """Often the whole cluster is down meanwhile, so that no running leader can tell."""
+        if self._backups[machine.node_id]:
+            backup, topic = (
+                self._random.choice(self._backups[machine.node_id]),
+                self._random.choice(["orders", "audit"]),
+            )
+            for each in self._cluster.machines.values() if self._random.random() < 0.5 else [machine]:
+                self._crash(each)
+            places = [
+                place for place in backup.logs if place[0] == topic and self._may_put_back(place, machine, backup)
+            ]
+            for place in places[:count]:
+                self._put_back(place, machine, backup)
+
+    def _put_back_node(self, machine: Machine) -> None:
+        """Only while a peer that remembers better is running, for otherwise the metadata may fork."""
+        if self._wiped or not self._backups[machine.node_id]:
+            return
+        backup, node = self._random.choice(self._backups[machine.node_id]), machine.node_id
+        memories = [peer.broker.backups.greeting(node)["you_were"] for peer in machine.reachable_peers()]
+        is_remembered = any(memory and SavedState(*memory[1]) > backup.raft.saved_state() for memory in memories)
+        places = list(machine.disk.logs)
+        if is_remembered and all(
+            place in backup.logs and self._may_put_back(place, machine, backup) for place in places
+        ):
+            self._wiped = True
+            self._crash(machine)
+            self._world.say(f"* broker {node}'s whole directory is restored from a backup")
+            machine.raft.wipe()
+            machine.raft.disk = backup.raft
+            machine.directory = dataclasses.replace(backup.directory, restored=True)
+            for place in places:
+                self._put_back(place, machine, backup)
+            self._restart(machine)
+
+    def _put_back(self, place: Place, machine: Machine, backup: Backup) -> None:
+        disk = machine.disk
+        log = disk.logs[place] = backup.logs[place].copy()
+        disk.checkpoints[place] = backup.checkpoints.get(place, (0, 0))
+        disk.old_copies.add(place)
+        disk.loss_untold = True
+        self._hurt[place].add(machine.node_id)
+        self._world.say(f"* broker {machine.node_id} gets an old copy of {show(place)}, which ends at {log.log_end}")
+
+    def _may_put_back(self, place: Place, machine: Machine, backup: Backup) -> bool:
+        """Not a copy that lacks committed records and yet ends in a later epoch than they: it would look the best."""
+        old, committed = backup.logs[place], self._cluster.record_checker.histories[place].committed
+        is_whole = first_difference(old, committed, committed.log_end) is None
+        return (is_whole or old.last_epoch <= committed.last_epoch) and self._may_hurt(place, machine)
+
     def _may_hurt(self, place: Place, machine: Machine) -> bool:
         topic = self._cluster.metadata_checker.latest.topics[place[0]]
-        for node in topic.partitions[place[1]].isr:
+        state = topic.partitions[place[1]]
+        for node in set(state.isr) - set(state.unverified):
             disk = self._cluster.machines[node].disk
             if not disk.loss_untold and not disk.logs[place].is_damaged():
                 self._hurt[place].discard(node)

@@ -1,5 +1,6 @@
 """A partition's log in memory, with as much of PartitionLog's interface as a Replica uses. A test holds them equal."""
 
+import copy
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from operator import attrgetter
@@ -40,6 +41,7 @@ class MemoryLog:
     synced_end: int
     log_end: int
     damaged: Batch | None  # a read that reaches this batch fails
+    lacks_segment: bool  # and then opening the log fails too
     _state: LogState
     _state_at_start: LogState
 
@@ -96,7 +98,7 @@ class MemoryLog:
             self.synced_end = self.log_end
 
     def restart_at(self, offset: int) -> None:
-        self.batches, self.damaged = [], None
+        self.batches, self.damaged, self.lacks_segment = [], None, False
         self.log_start = self.synced_end = self.log_end = offset
         self._state_at_start = LogState(producers=ProducerTable(forgetful=offset > 0))
         self._state = self._state_at_start.copy()
@@ -134,6 +136,14 @@ class MemoryLog:
         self.failure, self.next_sync_fails = None, False
         self.truncate(max(end, self.log_start))
         self.sync()
+
+    def copy(self) -> "MemoryLog":
+        """Its files as they are now."""
+        other = copy.copy(self)
+        other.batches = list(self.batches)
+        other._state, other._state_at_start = self._state.copy(), self._state_at_start.copy()
+        other.recover(other.log_end)
+        return other
 
     def is_damaged(self) -> bool:
         return self.damaged in self.batches

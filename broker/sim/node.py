@@ -6,8 +6,10 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, cast
 
+from broker.cluster.backups import BackupDetector
 from broker.cluster.identity import Identity
 from broker.config import BrokerConfig, Timing
 from broker.metadata import records, snapshot
@@ -21,8 +23,9 @@ from broker.sim.partitions import Partitions
 from broker.sim.tasks import Process, Signal, Task
 from client.errors import MiniKafkaError
 from raft import RaftRecord
+from raft.core import Output
 from raft.messages import Message
-from raft.sim import Network, SafetyChecker, SimNode, World
+from raft.sim import Network, SafetyChecker, SimNode, Violation, World
 from raft.state import RaftLimits
 from storage.data_directory import DataDirectory
 
@@ -52,11 +55,29 @@ class Cluster:
 
 @dataclass
 class Directory:
-    """As much of a DataDirectory as Identity needs."""
+    """As much of a DataDirectory, and of its Disk, as Identity and BackupDetector need."""
 
     directory_id: str
     cluster_id: str | None = None
     notes: dict[str, Fields] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+    restored: bool = False  # from a backup, and nobody has noticed yet
+    path = own_path = Path("simulated")
+
+    @property
+    def disk(self) -> "Directory":
+        return self
+
+    def read(self, path: Path) -> bytes:
+        return self.files.get(path.name, b"")
+
+    def overwrite(self, path: Path, data: bytes) -> None:
+        self.files[path.name] = data
+
+    def renew_directory_id(self) -> None:
+        if not self.restored:
+            raise Violation("Backups Recognised", f"{self.directory_id} is taken for a backup, and is none")
+        self.directory_id, self.cluster_id, self.restored = f"{self.directory_id}-restored", None, False
 
     def read_note(self, name: str) -> Fields | None:
         return self.notes.get(name)
@@ -74,7 +95,7 @@ class Machine:
         self.raft = SimNode(
             node_id, cluster.voters, cluster.world, cluster.raft_checker, self._send, lambda: self.broker,
             timing=cluster.timing.raft, limits=RaftLimits(keep_records=2), snapshot_every=cluster.snapshot_every,
-            on_turn=lambda output: self.broker.office.on_raft_change(),
+            on_turn=self._on_turn,
         )  # fmt: skip
         self.replace_disk()
 
@@ -86,6 +107,10 @@ class Machine:
         self.runs += 1
         self.broker = SimBroker(self)
         self.raft.start()
+        for peer in self.reachable_peers():
+            self._greet(peer)
+        if self.directory.restored:
+            raise Violation("Backups Recognised", f"broker {self.node_id} starts from a backup, and nobody notices")
         self.broker.spawn(self.broker.office.tick())
         self.broker.spawn(self.broker.live())
 
@@ -97,11 +122,32 @@ class Machine:
         for log in self.disk.logs.values():
             log.recover(self.cluster.world.random.randint(log.synced_end, log.log_end))
 
+    def reachable_peers(self) -> list["Machine"]:
+        cuts, peers = self.cluster.network.cuts, []
+        for node, peer in self.cluster.machines.items():
+            is_cut = (self.node_id, node) in cuts or (node, self.node_id) in cuts
+            if peer is not self and peer.runs and not (is_cut or peer.broker.dead or peer.broker.paused):
+                peers.append(peer)
+        return peers
+
+    def _greet(self, peer: "Machine") -> None:
+        ours, theirs = self.broker.backups, peer.broker.backups
+        shares_history = theirs.check_greeting(self.node_id, ours.greeting(peer.node_id))
+        if not (shares_history and ours.check_greeting(peer.node_id, theirs.greeting(self.node_id))):
+            _report_fork(f"brokers {self.node_id} and {peer.node_id} take their histories for two")
+
+    def _on_turn(self, output: Output) -> None:
+        if output.committed:
+            self.raft.disk.commit_index = output.committed[-1].index
+        self.broker.office.on_raft_change()
+
     def _send(self, to: int, message: Message) -> None:
-        claim, peer = self.broker.identity.claim(), self.cluster.machines[to]
+        claim, papers, peer = self.broker.identity.claim(), self.broker.backups.papers(), self.cluster.machines[to]
 
         def deliver() -> None:
             if not peer.broker.dead and peer.broker.identity.accepts(self.node_id, claim):
+                if not peer.broker.backups.accepts(self.node_id, claim.directory_id, papers):
+                    _report_fork(f"brokers {self.node_id} and {to} take their histories for two")
                 peer.raft.receive(message)
 
         self.cluster.network.send(self.node_id, to, deliver)
@@ -114,7 +160,9 @@ class SimBroker(Process):
         self.node_id, self.raft, self.timing = machine.node_id, machine.raft, cluster.timing
         self.directory, self.disk = machine.directory, machine.disk
         self.subject = {"node_id": self.node_id, "incarnation": f"run-{machine.runs}"}
-        self.identity = Identity(_config(self.node_id), cast(DataDirectory, self.directory), self.raft.forget_peer)
+        config, data = _config(self.node_id, len(cluster.voters)), cast(DataDirectory, self.directory)
+        self.identity = Identity(config, data, self.raft.forget_peer)
+        self.backups = BackupDetector(config, data, self.identity, self.raft.disk.saved_state, _report_fork)
         self.metadata = ClusterMetadata()
         self.applied = Signal(self.world)
         self.ready = self.leaving = False
@@ -139,6 +187,7 @@ class SimBroker(Process):
         self._on_applied()
 
     def _on_applied(self) -> None:
+        self.backups.note_applied(self.metadata)
         for node, directory in self.metadata.directories.items():
             self.identity.learn(node, directory)
         self.applied.set()
@@ -172,7 +221,7 @@ class SimBroker(Process):
 
     def live(self) -> Task[None]:
         yield from self._introduce()
-        addresses = {**self.subject, "host": "simulated", "port": self.node_id, "admin_port": None}
+        addresses = {**self.subject, "host": "simulated", "port": self.node_id, "admin_port": None, "unverified": True}
         yield from self.insist(Office.change, "register_broker", {**addresses, "lost": self.partitions.open_all()})
         self.disk.unclean = self.disk.loss_untold = False
         self.partitions.start()
@@ -186,7 +235,6 @@ class SimBroker(Process):
             yield self.sleep(self.timing.beat)
 
     def leave(self) -> Task[None]:
-        self.leaving = True
         with contextlib.suppress(MiniKafkaError):
             yield from self.change("broker_down", {**self.subject, "reason": "it was stopped"})
 
@@ -205,5 +253,10 @@ class SimBroker(Process):
 
 
 @functools.cache
-def _config(node_id: int) -> BrokerConfig:
-    return BrokerConfig(node_id=node_id)
+def _config(node_id: int, size: int) -> BrokerConfig:
+    return BrokerConfig(node_id=node_id, peers={node: ("simulated", node) for node in range(1, size + 1)})
+
+
+def _report_fork(detail: str) -> None:
+    """No run forks the metadata, so a broker that sees a fork is wrong."""
+    raise Violation("Same Metadata", detail)

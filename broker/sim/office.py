@@ -30,7 +30,8 @@ class Office:
         if not status.ready:
             self.rules = None
         elif self.rules is None or status.term != self._term:
-            self.rules = Controller(status.node_id, self._broker.timing, self._world.now, self._last_leader)
+            name = f"term-{status.term}"
+            self.rules = Controller(status.node_id, self._broker.timing, self._world.now, self._last_leader, name)
             self._term, self._last_leader = status.term, None
         if status.leader not in (None, status.node_id):
             self._last_leader = status.leader
@@ -57,7 +58,7 @@ class Office:
             data = placement.plan_partitions(metadata, data, voters, _MAX_PARTITIONS)
         elif record_type == "join_group":
             rules.member_heard(metadata, data["group"], data["member"], self._world.now)
-        stored = json.loads(json.dumps(data))  # as Raft's log has it: a tuple comes back as a list
+        stored = json.loads(json.dumps(rules.signed(metadata, data)))  # as in Raft's log, where a tuple is a list
         index, refusal = yield from _from_raft(lambda resume: self._broker.raft.propose(record_type, stored, resume))
         if refusal is not None:
             raise refusal

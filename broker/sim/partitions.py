@@ -13,6 +13,7 @@ from broker.sim.check_records import Place, show
 from broker.sim.log import Batch, MemoryLog
 from broker.sim.tasks import Signal, Task
 from client.errors import MiniKafkaError
+from raft.sim import Violation
 from storage import CorruptLogError, PartitionLog, StorageError
 from storage.batch import NewBatch
 
@@ -41,8 +42,8 @@ class Partitions:
         for topic, number, state in self._hosted():
             place = (topic.name, number)
             readable = self._open(topic, number).log is not None
-            noted = self._disk.synced.get(place)
-            whole = readable and noted is not None and noted <= self._disk.logs[place].log_end
+            noted = self._disk.checkpoints.get(place)
+            whole = readable and noted is not None and noted[0] <= self._disk.logs[place].log_end
             if len(state.replicas) > 1 and (self._disk.unclean or not whole):
                 lost.setdefault(topic.topic_id, []).append(number)
         return lost
@@ -61,10 +62,15 @@ class Partitions:
     def _open(self, topic: Topic, number: int) -> Replica:
         place = (topic.name, number)
         log = self._disk.logs[place]
-        unreadable = log.is_damaged() and self._world.random.random() < 0.5  # start-up reads only the last segment
+        # Start-up lists every segment, but reads only the last.
+        unreadable = log.is_damaged() and (log.lacks_segment or self._world.random.random() < 0.5)
+
+        def save_checkpoint(synced: int, committed: int) -> None:
+            self._disk.checkpoints[place] = (synced, committed)
+
         replica = self.replicas[place] = Replica(
             self._broker.node_id, topic, number, None if unreadable else cast(PartitionLog, log),
-            self._timing.replica_lag, functools.partial(self._disk.synced.__setitem__, place),
+            self._timing.replica_lag, save_checkpoint, self._disk.checkpoints.get(place, (0, 0))[1],
         )  # fmt: skip
         if unreadable:
             replica.note_problem(log.damage())
@@ -89,6 +95,7 @@ class Partitions:
             if replica.problem is not None and replica.may_start_over():
                 self._say(place, "sets its damaged log aside")
                 self._disk.logs[place] = MemoryLog()
+                self._disk.checkpoints.pop(place, None)
                 self._open(topic, number).update(state, self._world.now)
                 self._checker.check(place)
         self._layout = self._broker.metadata.layout_index
@@ -105,6 +112,7 @@ class Partitions:
                 if kept is not None and replica.problem is None and self._world.random.random() < 0.3:
                     log = self._disk.logs[place]
                     log.drop_before(min(replica.high_watermark, log.log_end - kept))
+                replica.checkpoint()
                 changes += replica.proposals(alive, self._world.now)
             if changes:
                 with contextlib.suppress(MiniKafkaError):
@@ -142,6 +150,8 @@ class Partitions:
         start, end = log.log_start, log.log_end
         with contextlib.suppress(StorageError):
             self.replicas[place].follow(asked, answer)
+        if self.replicas[place].has_refused_a_cut:
+            raise Violation("Replicas Agree", f"broker {self._broker.node_id} is told to cut committed records")
         if log.log_start != start:
             self._say(place, f"starts over at offset {log.log_start}, where its leader's log starts")
             self._checker.forgot(place, log.log_start)

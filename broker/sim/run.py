@@ -1,5 +1,6 @@
 """One seeded run: a cluster starts, clients work while faults strike, then all is healed and must work again."""
 
+import dataclasses
 import logging
 import string
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from broker.config import Timing
 from broker.sim.check_metadata import GROUP
 from broker.sim.check_records import show
 from broker.sim.clients import Clients
-from broker.sim.faults import Faults
+from broker.sim.faults import PATIENT_RESTART_WAIT, Faults
 from broker.sim.members import SESSION_SECONDS, SimMember
 from broker.sim.node import Cluster
 from raft.sim import Violation, World
@@ -48,6 +49,7 @@ class Run:
         self.world = World(seed)
         choose = self.world.random.choice
         timing = Timing(heartbeat=0.3, replica_lag=choose([1.5, 3.0]), preferred_leader=choose([0.3, 1.5]))
+        timing = dataclasses.replace(timing, restart_wait=choose([0.7, PATIENT_RESTART_WAIT]))
         self.cluster = Cluster(self.world, choose([3] * 8 + [4, 5]), timing, snapshot_every=choose([8, 25, 1000]))
         self.clients = Clients(self.cluster)
         self.faults = Faults(self.cluster)

@@ -56,10 +56,7 @@ class Faults:
 
     def _kill(self, nodes: list[int]) -> Harm:
         victims = [node for node in nodes if node in self._cluster.running()]
-        for node in victims:  # all at once, before any can notice another's death
-            self._cluster.processes[node].process.kill()
-        for node in victims:
-            self._cluster.kill(node)
+        self._cluster.kill(*victims)
         yield _names(victims)
         for node in victims:
             self._cluster.start(node)

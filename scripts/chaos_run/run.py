@@ -15,6 +15,7 @@ from typing import TypeVar
 from broker.local_cluster import HOST, LocalCluster
 from chaos_run.clients import PARTITIONS, PLACES, TOPICS, Clients
 from chaos_run.faults import Faults
+from chaos_run.file_faults import FileFaults
 from chaos_run.history import History, Place, Seen
 from client import MiniKafkaAdmin, MiniKafkaError
 from client.commands import KafkaCommand
@@ -41,6 +42,10 @@ class Run:
         options = ["--snapshot-every", _SNAPSHOT_EVERY, *options]
         self._cluster = LocalCluster(directory, _free_ports(nodes), options, on_line=self._on_broker_line)
         self._faults = Faults(self._cluster, self.history, random.Random(f"targets {seed}"))
+        self._file_faults = FileFaults(self._cluster, random.Random(f"files {seed}"), self._wait_until_whole).kinds
+        self._kinds = self._faults.kinds | {
+            name: contextlib.contextmanager(harm) for name, harm in self._file_faults.items()
+        }
         self._clients = Clients(self._cluster.bootstrap, self.history)
 
     def perform(self, faults: int, rate: int, longest: float) -> None:
@@ -73,22 +78,41 @@ class Run:
         kinds = self._deal_kinds()
         while self.caused.total() < count and not self.history.errors:
             batch = [next(kinds) for _ in range(2 if self._random.random() < _OVERLAP_CHANCE else 1)]
-            with contextlib.ExitStack() as undo:
-                for kind in sorted(batch, key=lambda kind: "pause" in kind):  # a paused node can be asked nothing
-                    if self.caused.total() < count and (hit := undo.enter_context(self._faults.kinds[kind]())):
-                        self.caused[kind] += 1
-                        self._note(f"fault {self.caused.total()} of {count}: {kind}: {hit}", aloud=True)
-                    time.sleep(self._random.uniform(0.05, longest))
-            self._note("faults undone")
-            self._cluster.heal()
+            overlapping = self._file_faults.keys().isdisjoint(batch)
+            for together in [batch] if overlapping else [[kind] for kind in batch]:
+                self._cause_together(together, count, longest)
             if self._random.random() < 0.7:
                 self._wait_for_progress()
             time.sleep(self._random.uniform(0, longest / 3))
 
+    def _cause_together(self, kinds: list[str], count: int, longest: float) -> None:
+        with contextlib.ExitStack() as undo:
+            for kind in sorted(kinds, key=lambda kind: "pause" in kind):  # a paused node can be asked nothing
+                if self.caused.total() < count and (hit := undo.enter_context(self._kinds[kind]())):
+                    self.caused[kind] += 1
+                    self._note(f"fault {self.caused.total()} of {count}: {kind}: {hit}", aloud=True)
+                time.sleep(self._random.uniform(0.05, longest))
+        self._note("faults undone")
+        self._cluster.heal()
+
+    def _wait_until_whole(self) -> None:
+        self._wait_for("every node to be ready", lambda: self._cluster.wait_until_ready(timeout=0))
+        self._wait_for_progress()
+        self._wait_for("every replica to be in sync", self._all_in_sync)
+        self._wait_for_progress()
+
+    def _all_in_sync(self) -> bool:
+        views = [
+            self._cluster.ask(node, KafkaCommand.DESCRIBE_TOPIC, topic=topic)
+            for node in self._cluster.ports
+            for topic in TOPICS
+        ]
+        return all(state["isr"] == state["replicas"] for view in views for state in view["partitions"])
+
     def _deal_kinds(self) -> Iterator[str]:
         """Like cards, so that a short run meets many kinds."""
         while True:
-            yield from self._random.sample(list(self._faults.kinds), len(self._faults.kinds))
+            yield from self._random.sample(list(self._kinds), len(self._kinds))
 
     def _wait_for_progress(self) -> None:
         acknowledged, before = self.history.acknowledged, len(self.history.acknowledged)

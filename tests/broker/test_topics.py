@@ -19,6 +19,13 @@ def test_every_example_in_help_gets_a_reply_that_fits_its_schema(single, connect
         assert answer.code == ("BAD_REQUEST" if name == "FAULT" else "OK"), (name, answer)  # it has no peers
 
 
+def test_a_deleted_topic_leaves_no_turn_counter_behind(single, talk):
+    talk.ok("PRODUCE orders auto x")
+    assert len(single.servers[1].broker.turns) == 1
+    talk.ok("DELETE_TOPIC orders")
+    assert single.servers[1].broker.turns == {}
+
+
 def test_topics_are_created_listed_grown_and_deleted(single, talk):
     assert talk.ok("create_topic audit").fields == {"topic": "audit", "partition_count": 1}
     assert talk.ok("LIST_TOPICS")["topics"] == ["audit", "orders"]

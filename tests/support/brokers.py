@@ -15,11 +15,17 @@ ROOT = Path(__file__).resolve().parents[2]
 
 # Quick enough for tests, and slow enough that a busy machine does not cause elections of its own.
 FAST = Timing(
-    heartbeat=0.05, election_min=0.4, election_max=0.7, broker_timeout=1.0, replica_lag=1.5, preferred_leader=600
+    heartbeat=0.05,
+    election_min=0.4,
+    election_max=0.7,
+    broker_timeout=1.0,
+    replica_lag=1.5,
+    preferred_leader=600,
+    restart_wait=2.0,
 )
 FAST_OPTIONS = [
     *("--heartbeat-ms", "50", "--election-ms", "400-700", "--broker-timeout-ms", "1000"),
-    *("--replica-lag-ms", "1500", "--preferred-leader-ms", "600000"),
+    *("--replica-lag-ms", "1500", "--preferred-leader-ms", "600000", "--restart-wait-ms", "2000"),
 ]
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from broker.cluster.backups import BackupDetector
 from broker.groups.group import Group
 from broker.metadata import elections, snapshot, tickets
 from broker.metadata.controller import Controller
@@ -113,16 +114,37 @@ def ignores_the_epoch_in_a_fetch(patch):
 @breaks("In-Sync Replicas")
 def trusts_a_replica_that_lost_data(patch):
     patch.setattr(
-        elections, "after_data_loss", lambda state, node, alive: elections.after_restart(state, node, 9, alive)
+        elections,
+        "after_data_loss",
+        lambda state, node, alive: elections.after_restart_in_format_1(state, node, 9, alive),
     )
 
 
 @breaks("In-Sync Replicas")
-def trusts_the_first_suspect_to_report(patch):
-    def trust_first(state, alive):
-        return replace(state, isr=(state.reports[0][0],), reports=(), suspects=()) if state.reports else state
+def lets_a_restarted_replica_vouch_for_itself(patch):
+    patch.setattr(
+        elections,
+        "after_restart",
+        lambda state, node, alive: elections.after_restart_in_format_1(state, node, 9, alive),
+    )
 
-    patch.setattr(elections, "_trust_longest_log", trust_first)
+
+@breaks("Backups Recognised")
+def ignores_a_peer_that_remembers_a_later_state(patch):
+    patch.setattr(BackupDetector, "_count_as_wiped", lambda self, witness: None)
+
+
+@breaks("In-Sync Replicas")
+def trusts_the_first_suspect_to_report(patch):
+    compare = elections._trust_most_complete_log
+
+    def trust_first(state, alive, without_the_dead=False):
+        if state.isr or not state.reports:
+            return compare(state, alive, without_the_dead)
+        first = state.reports[0][0]
+        return replace(state, isr=(first,), leader=first if first in alive else None, reports=(), suspects=())
+
+    patch.setattr(elections, "_trust_most_complete_log", trust_first)
 
 
 @breaks("In-Sync Replicas")

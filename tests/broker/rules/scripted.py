@@ -41,11 +41,19 @@ class Stage:
     def register(self, node, lost=None):
         incarnation = f"run-{self.metadata.applied_index}"
         where = {"host": "localhost", "port": 9091 + node, "admin_port": None}
-        self.apply("register_broker", node_id=node, incarnation=incarnation, lost=lost or {}, **where)
+        self.apply("register_broker", node_id=node, incarnation=incarnation, lost=lost or {}, unverified=True, **where)
 
     def down(self, node):
         incarnation = self.metadata.brokers[int(node)].incarnation
         self.apply("broker_down", node_id=int(node), incarnation=incarnation, reason="it has gone silent")
+
+    def up(self, node):
+        self.apply("broker_up", node_id=int(node), incarnation=self.metadata.brokers[int(node)].incarnation)
+
+    def stall(self, node):
+        """It is silent for long enough to be declared down, and is then heard from again."""
+        self.down(node)
+        self.up(node)
 
     def create(self, name, partitions=1, **options):
         wish = {"topic": name, "partitions": int(partitions), "options": options}
@@ -90,7 +98,13 @@ class Partition(Stage):
         return refusal
 
     def open(self, node):
-        replica = Replica(node, self.topic, 0, self.log(node), LAG)
+        disk = self.records.disks[node]
+        committed = disk.checkpoints.get(PLACE, (0, 0))[1]
+
+        def save(*checkpoint):
+            disk.checkpoints[PLACE] = checkpoint
+
+        replica = Replica(node, self.topic, 0, self.log(node), LAG, save, committed)
         self.replicas[node] = self.records.disks[node].replicas[PLACE] = replica
 
     def tell(self):
@@ -146,6 +160,20 @@ class Partition(Stage):
         self.open(node)
         self.deaf.discard(node)
         self.register(node, {self.topic.topic_id: [0]} if suspect or keeps is not None else {})
+
+    def back_up(self, node):
+        return self.log(node).copy(), self.records.disks[node].checkpoints[PLACE]
+
+    def put_back(self, node, backup):
+        """The broker is not running, and knows nothing of this."""
+        disk = self.records.disks[node]
+        disk.logs[PLACE], disk.checkpoints[PLACE] = backup
+        disk.loss_untold = True
+        del self.replicas[node], disk.replicas[PLACE]
+
+    def stop_waiting(self):
+        where = {"topic": "orders", "topic_id": self.topic.topic_id, "partition": 0}
+        self.apply("change_partitions", changes=[{**where, "change": "stop_waiting", "epoch": self.state.epoch}])
 
     def show(self):
         for node, replica in self.replicas.items():

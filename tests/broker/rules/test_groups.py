@@ -152,7 +152,7 @@ def test_a_verdict_on_one_run_of_a_broker_does_not_fall_on_its_next():
 
 def test_leadership_returns_to_the_preferred_replica_after_a_while_in_sync():
     p = Partition(2)
-    p.restart(1)
+    p.stall(1)
     when, data = first_verdict(p, Controller(1, Timing(), 0.0), "change_partitions")
     assert (when, p.state.leader) == (Timing().preferred_leader, 2)
     p.apply("change_partitions", **data)

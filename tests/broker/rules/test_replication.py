@@ -118,7 +118,7 @@ def test_a_follower_cuts_back_until_the_epochs_agree():
     for number, leader in enumerate([1, 2, 1, 2, 1, 2]):
         p.write(leader, f"r{number}")
         if number < 5:
-            p.restart(leader)
+            p.stall(leader)
     assert [bool(p.fetch(1).diverging) for _ in range(4)] == [True, True, True, False]
     assert p.values(1) == p.values(2) == "r1@1 r3@3 r5@5"
 
@@ -137,10 +137,10 @@ def test_a_fetch_from_another_epoch_acknowledges_nothing():
 def test_an_answer_from_another_epoch_cuts_nothing():
     p = Partition(2)
     p.write(1, "a")
-    p.restart(1)
+    p.stall(1)
     asked = p.replicas[1].position(2)
     late = p.fetch(1, "lost")
-    p.restart(2)
+    p.stall(2)
     p.catch_up(2)
     p.replicas[1].follow(asked, late)
     assert late.diverging and p.values(1) == "a@0"
@@ -176,10 +176,10 @@ def test_a_retry_after_a_failover_gets_its_first_offset_again():
 def test_a_retry_of_a_batch_that_was_cut_away_is_appended_anew():
     p = Partition(2)
     p.write(1, "lost", origin=Origin(7))
-    p.restart(1)
+    p.stall(1)
     p.write(2, "a")
     p.catch_up(1)
-    p.restart(2)
+    p.stall(2)
     assert p.write(1, "lost", origin=Origin(7))[0] == 1
 
 
@@ -200,6 +200,7 @@ def test_a_replica_that_lost_its_tail_does_not_lead_while_a_whole_one_may_return
     p.restart(1, keeps=1)
     assert (p.state.leader, p.state.isr) == (None, (2,))
     p.restart(2)
+    p.propose(1, 2)
     p.catch_up(1)
     assert p.values(1) == "a@0 b@0"
 
@@ -220,9 +221,9 @@ def test_a_whole_suspect_beats_a_replica_whose_later_epoch_was_never_committed()
     p = Partition()
     p.down(2)
     p.write(1, "a")
-    p.restart(1)
+    p.stall(1)
     p.write(3, "x", "y")
-    p.restart(3)
+    p.stall(3)
     p.restart(2)
     p.now += LAG + 1
     p.catch_up(2)
@@ -275,7 +276,7 @@ def test_a_damaged_log_never_beats_a_whole_one_however_long_it_is():
     damage(p, 1)
     p.propose(1)
     p.restart(2, suspect=True)
-    assert [change["position"] for change in p.proposals(1)] == [(DAMAGED, 1)]
+    assert [change["position"] for change in p.proposals(1)] == [(DAMAGED, 1, 1)]
     p.propose(1, 2)
     assert p.state.leader == 2
 
@@ -294,7 +295,7 @@ def test_a_sole_leader_whose_fsync_failed_hands_over_once_a_follower_has_caught_
     p.log(1).next_sync_fails = True
     with pytest.raises(StorageError):
         p.write(1, "b")
-    p.restart(2)
+    p.stall(2)
     p.catch_up(2)
     p.propose(1, 1)
     assert p.state.leader == 2

@@ -1,0 +1,136 @@
+"""Noticing that a node's directory was restored from a backup.
+
+A restored node has forgotten votes and records that others counted on, and its own files cannot tell it so. Its peers
+can: each remembers the furthest state that it has heard of from every other, and says so whenever two nodes connect.
+A node that is told of a state beyond its own counts as wiped from then on (see identity.py).
+
+If no such peer is running, the restored node and one that is behind can go on without records that were committed. That
+fork cannot be prevented, but it is noticed (see metadata/history.py), and the node that is left over halts.
+"""
+
+import contextlib
+import json
+import threading
+from collections.abc import Callable
+
+from broker.cluster.identity import Identity
+from broker.config import BrokerConfig
+from broker.metadata.history import History
+from broker.metadata.model import Fields
+from broker.metadata.view import ClusterMetadata
+from raft.log import SavedState
+from storage.data_directory import DataDirectory
+
+_NOTE = "heard.json"  # not synced, since it changes with every Raft record. Losing it loses only evidence
+_NOTE_BYTES_A_NODE = 100
+
+
+class BackupDetector:
+    """Any thread may call it. `saved_state` asks Raft for this node's own, and `halt` stops the broker."""
+
+    def __init__(
+        self,
+        config: BrokerConfig,
+        data: DataDirectory,
+        identity: Identity,
+        saved_state: Callable[[], SavedState],
+        halt: Callable[[str], None],
+    ) -> None:
+        self._config = config
+        self._data = data
+        self._identity = identity
+        self._saved_state = saved_state
+        self._halt = halt
+        self._lock = threading.Lock()
+        self._heard = self._load()  # by node: its directory's id, and the furthest state heard of
+        self._applied = (0, History())  # one value, so that no thread sees an index with the history of another
+        self._forked_peers: set[int] = set()
+        self.has_had_leader = False
+
+    def note_applied(self, metadata: ClusterMetadata) -> None:
+        self._applied = (metadata.applied_index, metadata.history)
+
+    # With every Raft message
+
+    def papers(self) -> Fields:
+        index, history = self._applied
+        return {"saved": self._saved_state(), "applied": index, "controllers": history.controllers[-1:]}
+
+    def accepts(self, node: int, directory_id: str, papers: Fields) -> bool:
+        """Whether Raft may hear this message. If so, what it says of its sender is remembered first."""
+        if node in self._forked_peers or self._has_forked(node, papers):
+            return False
+        saved = SavedState(*papers["saved"])
+        with self._lock:
+            known_id, known = self._heard.get(node, (None, saved))
+            if known_id != directory_id or saved > known:
+                self._heard[node] = (directory_id, saved)
+                self._save()
+        return True
+
+    # When two nodes connect, in both directions and before any Raft message
+
+    def greeting(self, to: int) -> Fields:
+        index, history = self._applied
+        return {"you_were": self._heard.get(to), "applied": index, "controllers": history.controllers}
+
+    def check_greeting(self, node: int, greeting: Fields) -> bool:
+        """Whether that node shares this one's history. Raises OSError if what it tells us cannot be stored."""
+        if self._has_forked(node, greeting):
+            return False
+        self._forked_peers.discard(node)
+        with self._lock:
+            directory_id, remembered = greeting["you_were"] or (None, ())
+            if directory_id == self._data.directory_id and SavedState(*remembered) > self._saved_state():
+                self._count_as_wiped(node)
+        return True
+
+    def halt_for_fork(self) -> None:
+        node, path = self._config.node_id, self._data.path
+        self._halt(
+            f"node {node} has committed changes that the rest of its cluster lacks: another node's directory must have "
+            f"been restored from a backup while this one was away. It will not serve a second history, and has deleted "
+            f"nothing. To rejoin the others, move {path} aside and start this node empty. To read its own topics and "
+            f"offsets, start it with --sole-survivor and without --peers"
+        )
+
+    def _count_as_wiped(self, witness: int) -> None:
+        found = f"node {witness} remembers a later state of this node, so {self._data.path} was restored from a backup"
+        if self.has_had_leader:  # dropping out now would only take the majority away from those who have gone on
+            self._identity.say_once(f"{found}. It has since caught up with a controller, and goes on")
+            return
+        self._data.renew_directory_id()
+        self._identity.say_once(
+            f"{found}. It counts as wiped: it gets no vote until a majority made of the other nodes has admitted it, "
+            f"and then it copies what it lacks"
+        )
+
+    def _has_forked(self, node: int, theirs: Fields) -> bool:
+        index, history = self._applied
+        if not history.contradicts(History.from_json(theirs["controllers"]), min(index, theirs["applied"])):
+            return False
+        self._forked_peers.add(node)
+        self._identity.say_once(
+            f"node {self._config.node_id} refuses node {node}: the two have committed different changes, which happens "
+            f"when some node's directory is restored from a backup"
+        )
+        voters = len(self._config.voters)
+        if voters - len(self._forked_peers) <= voters // 2:  # no majority can be on our side
+            self.halt_for_fork()
+        return True
+
+    def _load(self) -> dict[int, tuple[str, SavedState]]:
+        try:
+            stored = json.loads(self._data.disk.read(self._data.own_path / _NOTE))
+            return {
+                int(node): (str(name), SavedState(int(term), bool(voted), int(index)))
+                for node, name, (term, voted, index) in stored
+            }
+        except (OSError, ValueError, TypeError, RecursionError):
+            return {}
+
+    def _save(self) -> None:
+        text = json.dumps([(node, *heard) for node, heard in self._heard.items()])
+        padded = text.ljust(_NOTE_BYTES_A_NODE * len(self._config.voters)) + "\n"  # so that it covers the old text
+        with contextlib.suppress(OSError):
+            self._data.disk.overwrite(self._data.own_path / _NOTE, padded.encode())
