@@ -59,10 +59,12 @@ TICKET = named(
     TupleOf(Word("a name"), POSITIVE, expected="a name and a whole number from 1 up, like k3x9:2"),
     "for programs that retry: name:number, refused unless the number is above that name's last",
 )
+INSTANCE = named("instance", NAME, "for programs: a random name for this run; refused once a newer run has the member")
 COMMITTER = (
     named("member", NAME, "who commits; without it, the member that joined on this connection"),
     named("generation", NUMBER, "the generation that the member last saw"),
     TICKET,
+    INSTANCE,
 )
 PEER_BODY = required("body", JsonObject(), "the message")
 
@@ -166,6 +168,8 @@ class KafkaCommand(Enum):
         named("session_ms", Number(100, 3_600_000), "expire after this much silence; without it, with the connection"),
         named("assignor", Choice("sticky", "range"), "how the group shares out its partitions"),
         TICKET,
+        INSTANCE,
+        named("rejoin", Flag(), "this instance has joined before, so it must not take the name from another", False),
     )
     HEARTBEAT = (
         31,
@@ -177,8 +181,9 @@ class KafkaCommand(Enum):
             "generation", NUMBER, "let go only of what this generation was revoking; without it, of all that moves"
         ),
         WAIT,
+        INSTANCE,
     )
-    LEAVE_GROUP = 32, "Leave a group", "LEAVE_GROUP billing ann", GROUP, MEMBER, TICKET
+    LEAVE_GROUP = 32, "Leave a group", "LEAVE_GROUP billing ann", GROUP, MEMBER, TICKET, INSTANCE
     DELETE_GROUP = 33, "Delete an empty group and its offsets", "DELETE_GROUP billing", GROUP, TICKET
     LIST_GROUPS = 34, "List the groups", "LIST_GROUPS"
     DESCRIBE_GROUP = 35, "Show a group's members, offsets and lag", "DESCRIBE_GROUP billing", GROUP

@@ -24,6 +24,7 @@ BROKER_CODES = {
     "GROUP_NOT_EMPTY": "This needs a group without members.",
     "UNKNOWN_MEMBER": "The member never joined, has left or has timed out. Join again.",
     "STALE_GENERATION": "The generation is not one that this member may use. Join again.",
+    "FENCED_INSTANCE_ID": "A newer program has joined under this member's name. Joining again will not help.",
     "NOT_OWNER": "The partition is not assigned to this member.",
     "CORRUPT_LOG": "Stored bytes are damaged. The message names the file and the byte.",
     "STORAGE_ERROR": "The disk refused, for example because it is full.",

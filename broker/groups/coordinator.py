@@ -12,6 +12,8 @@ def check_join(metadata: ClusterMetadata, data: Fields) -> None:
         metadata.topic(topic)
     _check_letter_case(metadata, data["group"])
     group = metadata.groups.get(data["group"])
+    if group:
+        group.check_instance(data["member"], data.get("instance"), may_take_over=not data.get("rejoin"))
     if group and group.members.keys() - {data["member"]} and data["assignor"] not in (None, group.assignor):
         raise bad_request(f"the members of {group.name} use assignor={group.assignor}; ask for that, or for none")
 
@@ -31,9 +33,15 @@ def join(metadata: ClusterMetadata, data: Fields) -> None:
     member = group.members[name]
     member.session_ms, member.connection = data["session_ms"], data["connection"]
     client = client_of(data)
-    if client != member.client:  # a new process has the name. Granting all anew shuts out the old one's late commits
+    new_instance = data.get("instance", member.instance) != member.instance
+    if new_instance:
+        if member.instance is not None:
+            metadata.news.append(f"group {group.name}: a newer {name} takes over, and the older one is fenced")
+        group.give_name(name, data["instance"])
+    new_process = new_instance or client != member.client
+    if new_process:  # granting all anew shuts out the old one's late commits
         member.owned = dict.fromkeys(member.owned, group.generation + 1)
-    if (topics, assignor, client) != (member.topics, group.assignor, member.client) or member.joined > group.generation:
+    if new_process or (topics, assignor) != (member.topics, group.assignor) or member.joined > group.generation:
         member.topics, group.assignor, member.client = topics, assignor, client
         _rebalance(metadata, group)
     if "keep" in data:
@@ -44,7 +52,9 @@ def join(metadata: ClusterMetadata, data: Fields) -> None:
 def check_member(metadata: ClusterMetadata, data: Fields) -> None:
     if data["group"] not in metadata.groups:
         raise unknown_member(data["group"], data["member"])
-    metadata.groups[data["group"]].member(data["member"], data.get("generation"))
+    group = metadata.groups[data["group"]]
+    group.check_instance(data["member"], data.get("instance"))
+    group.member(data["member"], data.get("generation"))
 
 
 def let_go(metadata: ClusterMetadata, data: Fields) -> None:

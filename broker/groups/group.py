@@ -7,6 +7,8 @@ from typing import Any
 from broker.groups.assignors import ASSIGNORS, TopicPartition
 from client.errors import MiniKafkaError, quoted
 
+FENCED_REMEMBERED = 100  # for each group. Every node must forget alike, so this is part of what a record means
+
 
 @dataclass
 class Member:
@@ -18,6 +20,7 @@ class Member:
     owned: dict[TopicPartition, int] = field(default_factory=dict)  # what it has, and since which generation
     revoking: dict[TopicPartition, int] = field(default_factory=dict)  # owned but not in target, and since when
     client: str | None = None  # from the ticket of its last join, which tells one process from the next
+    instance: str | None = None  # the run of a program that has the name, if it said so; see `check_instance`
 
 
 @dataclass
@@ -29,6 +32,7 @@ class Group:
     assignor: str = "sticky"
     members: dict[str, Member] = field(default_factory=dict)
     offsets: dict[TopicPartition, int] = field(default_factory=dict)
+    fenced: list[tuple[str, str]] = field(default_factory=list)  # members' former instances, oldest first
 
     def rebalance(self, partition_counts: Mapping[str, int]) -> None:
         """Members, subscriptions or partitions have changed: work out new targets, and take a step towards them."""
@@ -77,6 +81,29 @@ class Group:
                 f"in {generation}; send HEARTBEAT {self.name} {name} to catch up",
             )
         return member
+
+    def check_instance(self, name: str, instance: str | None, may_take_over: bool = False) -> None:
+        """Raise if another instance has the name, or has taken it from this one. Without an instance, anyone may speak.
+
+        Two programs under one name would both read all its partitions. So the newer takes over, and the older is
+        fenced. It stays so after the newer has left, and when its own first join comes again as a retry.
+        """
+        if instance is None:
+            return
+        holder = self.members[name].instance if name in self.members else None
+        if (name, instance) in self.fenced or (holder not in (None, instance) and not may_take_over):
+            raise MiniKafkaError(
+                "FENCED_INSTANCE_ID",
+                f"a newer consumer has joined group {quoted(self.name)} as {quoted(name)} and taken over from this "
+                f"one; to have both read, give each a member name of its own",
+            )
+
+    def give_name(self, name: str, instance: str) -> None:
+        """The member is this instance from now on, and the one before it is fenced."""
+        member = self.members[name]
+        if member.instance is not None:
+            self.fenced = [*self.fenced, (name, member.instance)][-FENCED_REMEMBERED:]
+        member.instance = instance
 
     def check_owner(self, name: str, partition: TopicPartition, generation: int | None) -> None:
         """Raise unless the member may commit this partition.

@@ -28,7 +28,7 @@ class GroupService:
     def join(
         self, group: str, member: str, topics: Sequence[str], deadline: float, *, session_ms: int | None,
         assignor: str | None = None, connection: str | None = None, keep: Iterable[TopicPartition] | None = None,
-        ticket: Ticket | None = None,
+        ticket: Ticket | None = None, instance: str | None = None, rejoin: bool = False,
     ) -> Fields:  # fmt: skip
         """Returns the member's view. It lives for `session_ms` after each heartbeat, or else as long as `connection`.
 
@@ -36,29 +36,33 @@ class GroupService:
         """
         check_name("group", group)
         check_name("member", member)
-        data: Fields = {"group": group, "member": member, "topics": list(topics), "session_ms": session_ms}
+        data: Fields = {**_who(group, member, instance), "topics": list(topics), "session_ms": session_ms}
         data |= {"assignor": assignor, "connection": connection if session_ms is None else None}
         if keep is not None:
             data["keep"] = sorted(keep)
+        if rejoin:
+            data["rejoin"] = True
         self._controller.change("join_group", with_ticket(data, ticket), deadline)
-        return self.view(group, member)
+        return self.view(group, member, instance)
 
     def heartbeat(
-        self, group: str, member: str, generation: int | None, deadline: float, let_go: bool = True
-    ) -> Fields:
+        self, group: str, member: str, generation: int | None, deadline: float, let_go: bool = True,
+        instance: str | None = None,
+    ) -> Fields:  # fmt: skip
         """Two steps, so that NO_CONTROLLER always means that the member still has what it had."""
-        data = {"group": group, "member": member, "generation": generation}
+        data = {**_who(group, member, instance), "generation": generation}
         self._controller.ask("heartbeat", data, deadline)
         with self._store.changed:
             coordinator.check_member(self._store.metadata, data)
             releasable = self._store.metadata.groups[group].releasable(member, generation)
         if let_go and releasable:
             self._controller.change("let_go", data, deadline)
-        return self.view(group, member)
+        return self.view(group, member, instance)
 
     def heartbeat_until_change(
-        self, group: str, member: str, generation: int | None, wait: float, abandoned: Callable[[], bool]
-    ) -> Fields:
+        self, group: str, member: str, generation: int | None, wait: float, abandoned: Callable[[], bool],
+        instance: str | None = None,
+    ) -> Fields:  # fmt: skip
         """Wait up to `wait` seconds for a generation other than the given one, or else the present one.
 
         The wait is spent at this broker, which heartbeats for the member meanwhile. So the controller holds no thread
@@ -66,7 +70,7 @@ class GroupService:
         """
         until, known = after(wait), self._generation(group) if generation is None else generation
         while True:
-            view = self.heartbeat(group, member, generation, after(REQUEST_SECONDS))
+            view = self.heartbeat(group, member, generation, after(REQUEST_SECONDS), instance=instance)
             if view["generation"] != known or not remaining(until):
                 return view
             next_heartbeat = min(until, after(self._session(group, member) / 3))
@@ -77,17 +81,19 @@ class GroupService:
                 if abandoned() or self._store.stopping.is_set():
                     return view
 
-    def leave(self, group: str, member: str, deadline: float, ticket: Ticket | None = None) -> None:
-        data = {"group": group, "member": member, "reason": "it left"}
+    def leave(
+        self, group: str, member: str, deadline: float, ticket: Ticket | None = None, instance: str | None = None
+    ) -> None:
+        data = {**_who(group, member, instance), "reason": "it left"}
         self._controller.change("leave_group", with_ticket(data, ticket), deadline)
 
     def commit(
         self, group: str, offsets: Sequence[tuple[str, int, int]], member: str | None, generation: int | None,
-        deadline: float, *, ticket: Ticket | None = None, forward: bool = True,
+        deadline: float, *, ticket: Ticket | None = None, forward: bool = True, instance: str | None = None,
     ) -> None:  # fmt: skip
         """Without `forward`, a broker that is not the controller refuses with NO_CONTROLLER."""
         check_name("group", group)
-        data = {"group": group, "offsets": list(offsets), "member": member, "generation": generation}
+        data = {**_who(group, member, instance), "offsets": list(offsets), "generation": generation}
         change = self._controller.change if forward else self._controller.change_here
         change("commit_offsets", with_ticket(data, ticket), deadline)
 
@@ -98,9 +104,9 @@ class GroupService:
             found = self._store.metadata.groups.get(group)
             return dict(found.offsets) if found else {}
 
-    def view(self, group: str, member: str) -> Fields:
+    def view(self, group: str, member: str, instance: str | None = None) -> Fields:
         with self._store.changed:
-            coordinator.check_member(self._store.metadata, {"group": group, "member": member})
+            coordinator.check_member(self._store.metadata, _who(group, member, instance))
             return self._store.metadata.groups[group].view(member)
 
     # Members that live as long as their connection
@@ -138,3 +144,8 @@ class GroupService:
         found = self._store.metadata.groups.get(group)
         known = found.members.get(member) if found else None
         return known.session_ms / 1000 if known and known.session_ms else self._config.timing.connection_session
+
+
+def _who(group: str, member: str | None, instance: str | None) -> Fields:
+    who = {"group": group, "member": member}
+    return who if instance is None else {**who, "instance": instance}

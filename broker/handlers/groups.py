@@ -11,7 +11,7 @@ from client.messages import Reply
 @handles(KafkaCommand.JOIN_GROUP)
 def join_group(
     session: Session, group: str, member: str, topics: list[str], session_ms: int | None, assignor: str | None,
-    ticket: Ticket | None,
+    ticket: Ticket | None, instance: str | None, rejoin: bool,
 ) -> Reply:  # fmt: skip
     groups = session.broker.groups
     if session_ms is None and session.connection is None:
@@ -19,21 +19,23 @@ def join_group(
     view = groups.join(
         group, member, topics, session.deadline,
         session_ms=session_ms, assignor=assignor, connection=session.connection, ticket=ticket,
+        instance=instance, rejoin=rejoin,
     )  # fmt: skip
     session.members[group] = member
     return Reply(view)
 
 
 @handles(KafkaCommand.HEARTBEAT)
-def heartbeat(session: Session, group: str, member: str, generation: int | None, wait_ms: int) -> Reply:
-    return Reply(
-        session.broker.groups.heartbeat_until_change(group, member, generation, wait_ms / 1000, session.abandoned)
-    )
+def heartbeat(
+    session: Session, group: str, member: str, generation: int | None, wait_ms: int, instance: str | None
+) -> Reply:
+    groups = session.broker.groups
+    return Reply(groups.heartbeat_until_change(group, member, generation, wait_ms / 1000, session.abandoned, instance))
 
 
 @handles(KafkaCommand.LEAVE_GROUP)
-def leave_group(session: Session, group: str, member: str, ticket: Ticket | None) -> Reply:
-    session.broker.groups.leave(group, member, session.deadline, ticket)
+def leave_group(session: Session, group: str, member: str, ticket: Ticket | None, instance: str | None) -> Reply:
+    session.broker.groups.leave(group, member, session.deadline, ticket, instance)
     if session.members.get(group) == member:
         del session.members[group]
     return Reply({"group": group})
@@ -81,19 +83,21 @@ def describe_group(session: Session, group: str) -> Reply:
 @handles(KafkaCommand.COMMIT_OFFSET)
 def commit_offset(
     session: Session, group: str, topic: str, partition: int, next_offset: int, member: str | None,
-    generation: int | None, ticket: Ticket | None,
+    generation: int | None, ticket: Ticket | None, instance: str | None,
 ) -> Reply:  # fmt: skip
-    commit_offsets(session, group, [(topic, partition, next_offset)], member, generation, ticket)
+    commit_offsets(session, group, [(topic, partition, next_offset)], member, generation, ticket, instance)
     return Reply({"next_offset": next_offset})
 
 
 @handles(KafkaCommand.COMMIT_OFFSETS)
 def commit_offsets(
     session: Session, group: str, positions: list[tuple[str, int, int]], member: str | None, generation: int | None,
-    ticket: Ticket | None,
+    ticket: Ticket | None, instance: str | None,
 ) -> Reply:  # fmt: skip
     member = member or session.members.get(group)
-    session.broker.groups.commit(group, positions, member, generation, session.deadline, ticket=ticket)
+    session.broker.groups.commit(
+        group, positions, member, generation, session.deadline, ticket=ticket, instance=instance
+    )
     return Reply({"group": group, "count": len(positions)})
 
 

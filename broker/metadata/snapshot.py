@@ -83,7 +83,8 @@ def _group_fields(group: Group) -> Fields:
         }
         for name, member in group.members.items()
     }
-    return {"name": group.name, "generation": group.generation, "assignor": group.assignor, "members": members}
+    fields = {"name": group.name, "generation": group.generation, "assignor": group.assignor, "members": members}
+    return {**fields, "fenced": group.fenced}
 
 
 def _group(fields: Fields) -> Group:
@@ -94,10 +95,12 @@ def _group(fields: Fields) -> Group:
             connection=member["connection"],
             joined=member["joined"],
             client=member.get("client"),
+            instance=member.get("instance"),
             target={(topic, number) for topic, number in member["target"]},
             owned={(topic, number): since for topic, number, since in member["owned"]},
             revoking={(topic, number): since for topic, number, since in member["revoking"]},
         )
         for name, member in fields["members"].items()
     }
-    return Group(fields["name"], fields["generation"], fields["assignor"], members)
+    fenced = [(name, instance) for name, instance in fields.get("fenced", [])]
+    return Group(fields["name"], fields["generation"], fields["assignor"], members, fenced=fenced)

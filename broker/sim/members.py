@@ -26,7 +26,7 @@ class SimMember(Process):
         self.reading: dict[TopicPartition, int] = {}  # each with the last generation that assigned it
         self.leaving = False
         self._cluster, self._checker, self._assignor = cluster, cluster.metadata_checker, assignor
-        self._who = {"group": GROUP, "member": name}
+        self._who = {"group": GROUP, "member": name, "instance": f"run-of-{name}"}
         self._offsets: Iterator[int] = itertools.count(1000 * ord(name[0]))  # so that an offset names its commit
         self._tickets = itertools.count(1)
 
