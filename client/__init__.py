@@ -8,6 +8,7 @@ Reading order:
 
     the protocol   commands.py, arguments.py, messages.py, errors.py, reference.py
                    text_syntax.py, terminal.py, text_codec.py, binary_codec.py, connection.py
+    the program    process.py (forks, exits and signal handlers)
     the cluster    pool.py, cluster.py, admin.py
     producing      partitioner.py, producer.py, routing.py, lane.py (why nothing is doubled or reordered),
                    outbox.py, leader_link.py, receipts.py

@@ -7,6 +7,7 @@ from typing import Any
 from client.cluster import Cluster, TopicPartition
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
+from client.process import reset_after_fork
 from client.tickets import TicketsForEachThread
 
 Moment = int | str | datetime  # epoch milliseconds, ISO 8601 text, or a datetime; UTC where no zone is given
@@ -25,6 +26,11 @@ class MiniKafkaAdmin:
     ) -> None:
         self._cluster = Cluster(bootstrap, protocol, token, retry_timeout)
         self._cluster.tickets = TicketsForEachThread()
+        reset_after_fork(self)
+
+    def _after_fork(self) -> None:
+        if not self._cluster.pool.closed.is_set():
+            self._cluster = self._cluster.fresh()
 
     def _ask(self, command: KafkaCommand, **args: Any) -> dict[str, Any]:
         return self._cluster.call(command, **args).fields
@@ -127,6 +133,10 @@ class MiniKafkaAdmin:
 
     def close(self) -> None:
         self._cluster.pool.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_cluster"):  # unless the constructor raised
+            self.close()
 
     def __enter__(self) -> "MiniKafkaAdmin":
         return self

@@ -5,7 +5,7 @@ claiming to lead. So the brokers are asked in turn, and for each partition the h
 """
 
 import contextlib
-import threading
+import copy
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -54,13 +54,20 @@ class Cluster:
         self.tickets = Tickets()
         self._bootstrap = parse_addresses(bootstrap)
         self.pool = ConnectionPool(protocol, token)
-        self._lock = threading.Lock()
         self._turns: Counter[str] = Counter()
         try:
             self._current = self._first_contact()  # `call` stays with one broker, which shows its own changes at once
         except BaseException:
             self.pool.close()
             raise
+
+    def fresh(self) -> "Cluster":
+        """A copy that knows as much, with connections and tickets of its own. It asks no broker."""
+        other = copy.copy(self)
+        other.topics = dict(self.topics)
+        other.tickets = type(self.tickets)()
+        other.pool = self.pool.fresh()
+        return other
 
     def _first_contact(self) -> Address:
         failures: dict[Address, MiniKafkaError] = {}
@@ -141,11 +148,11 @@ class Cluster:
         surprising = isinstance(answer, MiniKafkaError) or (known is not None and known.topic_id != answer.topic_id)
         if surprising and len(self.brokers) > 1:
             answer = self._ask_everyone(topic) or answer
-        with self._lock:
-            if isinstance(answer, MiniKafkaError):
-                self.topics.pop(topic, None)
-                raise answer
-            view = self.topics[topic] = _merged(self.topics.get(topic), answer)
+        if isinstance(answer, MiniKafkaError):
+            self.topics.pop(topic, None)
+            raise answer
+        # Of two threads that refresh at once, one may store the older answer. The next refresh mends that.
+        view = self.topics[topic] = _merged(self.topics.get(topic), answer)
         return view
 
     def _describe(self, address: Address, patience: float, topic: str) -> TopicView | MiniKafkaError:

@@ -1,17 +1,20 @@
 """MiniKafkaConsumer: reads partitions, by itself or as a member of a group."""
 
+import contextlib
 import math
 import secrets
+import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 
 from client.cluster import Cluster, TopicPartition
-from client.cursor import ConsumerRecord, Cursor
-from client.errors import MiniKafkaError, closed_error
+from client.cursor import ConsumerRecord, Cursor, Handover
+from client.errors import MiniKafkaError, closed_error, did_you_mean
 from client.group_reader import Callback, GroupReader
 from client.inbox import Inbox
 from client.membership import GroupSettings
+from client.process import held_here, reset_after_fork
 from storage.record import MAX_NUMBER
 
 
@@ -48,10 +51,21 @@ class MiniKafkaConsumer:
         self._closed = False
         self._group: GroupReader | None = None
         if group is not None:
-            settings = GroupSettings(group, self.member, session_timeout, max_poll_interval, assignor)
+            settings = GroupSettings(
+                group, self.member, secrets.token_hex(8), session_timeout, max_poll_interval, assignor
+            )
             self._group = GroupReader(
                 self._cluster, self._inbox, settings, auto_commit_interval if auto_commit else None
             )
+        reset_after_fork(self)
+
+    def _after_fork(self) -> None:
+        self._turn = threading.RLock()
+        self._cluster = self._cluster.fresh()
+        self._inbox = self._inbox.fresh(self._cluster)
+        if self._group is not None:
+            self._group = self._group.for_child(self._cluster, self._inbox)
+            self.member = self._group.settings.member
 
     # What to read
 
@@ -109,12 +123,22 @@ class MiniKafkaConsumer:
         if not self._subscribed:
             raise ValueError("there is nothing to poll: call subscribe() or assign() first")
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        if self._group is None:
-            return self._poll(deadline, max_records)
-        with self._group.polling():
-            return self._poll(deadline, max_records)
+        handover = Handover()
+        try:
+            if self._group is None:
+                records = self._poll(deadline, max_records, handover)
+            else:
+                with self._group.polling():
+                    records = self._poll(deadline, max_records, handover)
+        except BaseException as error:
+            if self._closed and _comes_of_closing(error):
+                return []
+            self._inbox.put_back(handover)  # Ctrl-C must not skip records
+            raise
+        handover.done = True
+        return records
 
-    def _poll(self, deadline: float, max_records: int) -> list[ConsumerRecord]:
+    def _poll(self, deadline: float, max_records: int, handover: Handover) -> list[ConsumerRecord]:
         inbox, group = self._inbox, self._group
         while True:
             with self._turn:
@@ -124,7 +148,7 @@ class MiniKafkaConsumer:
                 if group is not None:
                     group.catch_up()
                 with inbox.changed:
-                    records = inbox.take(max_records) if group is None or group.may_read() else []
+                    records = inbox.take(max_records, handover) if group is None or group.may_read() else []
             remaining = deadline - time.monotonic()
             if records or remaining <= 0:
                 return records
@@ -160,7 +184,7 @@ class MiniKafkaConsumer:
             self._inbox.place({self._cursor(topic, partition).place: offset})
 
     def seek_to_beginning(self, topic: str | None = None, partition: int | None = None) -> None:
-        """Go back to the start of every assigned partition, or of one topic's, or of one."""
+        """Go back to the start of every assigned partition, or of those with this topic, this number or both."""
         self._seek_to("log_start", topic, partition)
 
     def seek_to_end(self, topic: str | None = None, partition: int | None = None) -> None:
@@ -192,17 +216,29 @@ class MiniKafkaConsumer:
         return cursor
 
     def _cursors(self, topic: str | None, partition: int | None) -> list[Cursor]:
+        """Those with this topic and this number, where given. Naming what the consumer does not read is an error."""
         self._check_open()
         with self._inbox.changed:
-            if topic is not None and partition is not None:
-                return [self._cursor(topic, partition)]
-            return [cursor for place, cursor in self._inbox.cursors.items() if topic in (None, place.topic)]
+            cursors = list(self._inbox.cursors.values())
+        topics = {cursor.place.topic for cursor in cursors}  # a group may have left it none of a subscribed topic
+        topics.update(self._inbox.whole_topics if self._group is None else self._group.topics)
+        if topic is not None and partition is not None:
+            return [self._cursor(topic, partition)]
+        if topic is not None and topic not in topics:
+            self._cluster.view(topic)  # raises UNKNOWN_TOPIC if there is none
+            raise MiniKafkaError("NOT_OWNER", f"this consumer does not read {topic!r}{did_you_mean(topic, topics)}")
+        chosen = [c for c in cursors if topic in (None, c.place.topic) and partition in (None, c.place.partition)]
+        if partition is not None and not chosen:
+            raise MiniKafkaError(
+                "NOT_OWNER", f"no partition {partition} is assigned to this consumer; see assignment()"
+            )
+        return chosen
 
     # Offsets in a group
 
     def commit(self, offsets: Mapping[tuple[str, int], int] | None = None, *, timeout: float | None = None) -> None:
         """Store the position of every assigned partition, or these next offsets, in one request."""
-        with self._turn:
+        with self._take_turn():
             self._require_group().commit(offsets, timeout)
 
     def committed(self, topic: str, partition: int) -> int | None:
@@ -218,7 +254,7 @@ class MiniKafkaConsumer:
 
     def close(self, *, commit: bool = True) -> None:
         """Leave the group. With auto_commit, first commit what was handed over, unless `commit` is False."""
-        with self._turn:
+        with self._take_turn():
             if self._closed:
                 return
             try:
@@ -228,12 +264,38 @@ class MiniKafkaConsumer:
                 self._closed = True
                 self._inbox.close()
 
+    def __del__(self) -> None:
+        """The consumer's threads do not refer to it, so it is collected like any other object."""
+        if hasattr(self, "_group") and not self._closed and not sys.is_finalizing():
+            if self._group is not None:
+                self._group.abandon()
+            self.close(commit=False)
+
+    @contextlib.contextmanager
+    def _take_turn(self) -> Iterator[None]:
+        """`with self._turn`, for a signal handler. It may hold the inbox's lock, which the turn's holder needs."""
+        with contextlib.ExitStack() as stack:
+            while held_here(self._inbox.changed):
+                if self._turn.acquire(blocking=False):
+                    stack.callback(self._turn.release)
+                    break
+                self._inbox.changed.wait(0.01)
+            with self._turn:
+                yield
+
     def _check_open(self) -> None:
         if self._closed:
             raise closed_error()
+        if self._group is not None:
+            self._group.check_not_fenced()
 
     def __enter__(self) -> "MiniKafkaConsumer":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         self.close(commit=kind is None)  # after an exception, the last records may not have been dealt with
+
+
+def _comes_of_closing(error: BaseException) -> bool:
+    """Whether this is what a call meets when a signal handler's `close` has taken away what it was using."""
+    return isinstance(error, LookupError) or (isinstance(error, MiniKafkaError) and error.code == "CLOSED")

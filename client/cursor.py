@@ -70,6 +70,12 @@ class Run:
     made: list[ConsumerRecord] = field(default_factory=list)
 
 
+class Handover(dict[TopicPartition, int | None]):
+    """Where each partition was before one `poll` took records. Until that is `done`, a commit must not cover them."""
+
+    done = False
+
+
 class Cursor:
     """Where a consumer is in one partition. A seek makes a new cursor, so a reply for the old one changes nothing."""
 
@@ -83,6 +89,12 @@ class Cursor:
         self.error: MiniKafkaError | None = None  # for `poll` to raise, once the runs before it are read
         self.rest_until = 0.0
         self.beyond_end_since: float | None = None
+        self.handover = Handover()  # the last one to take from it
+
+    @property
+    def committable(self) -> int | None:
+        """The position, less what a `poll` has taken and not yet returned. A signal handler can see the difference."""
+        return self.position if self.handover.done else self.handover.get(self.place, self.position)
 
     def take(self, most: int) -> list[ConsumerRecord]:
         """Records from the first run."""

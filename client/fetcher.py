@@ -47,14 +47,13 @@ class LeaderFetcher:
         self._connection: Connection | None = None
         self._asking: list[Cursor] = []  # what the request under way covers
         self._known: set[Cursor] = set()  # those, and the ones that it left out on purpose
-        self._waiting: list[Fetched] = []
         self._max_bytes = _FIRST_FETCH_BYTES
         self._turn = 0
         self.thread = threading.Thread(target=self._run, name=f"minikafka-fetcher-{node}", daemon=True)
         self.thread.start()
 
     def _mine(self) -> list[Cursor]:
-        return [cursor for place, cursor in self._cursors.items() if self._cluster.leader_of(*place) == self._node]
+        return [each for each in list(self._cursors.values()) if self._cluster.leader_of(*each.place) == self._node]
 
     def reconsider(self) -> None:
         """With the lock held. A long poll cannot be amended, so hang up on one that lacks a cursor or has none left."""
@@ -84,12 +83,12 @@ class LeaderFetcher:
         """Wait until there is something to fetch, and return its positions and how long to wait. None at the end."""
         with self._changed:
             while not self._cluster.pool.closed.is_set():
-                self._waiting = [fetched for fetched in self._waiting if fetched.unread_runs]
                 mine = self._mine()
+                waiting = {run.fetched for cursor in mine for run in cursor.runs}
                 now = time.monotonic()
                 ready = [cursor for cursor in mine if cursor.error is None and cursor.rest_until <= now]
                 some_rest = len(ready) < len(mine)
-                if ready and len(self._waiting) < _MOST_WAITING:
+                if ready and len(waiting) < _MOST_WAITING:
                     self._turn += 1  # the limits are spent in request order, so the partitions take turns to be first
                     first = self._turn % len(ready)
                     self._asking, self._known = ready[first:] + ready[:first], set(mine)
@@ -139,7 +138,6 @@ class LeaderFetcher:
                         cursor.runs.append(Run(fetched, start, stop, cursor.fetch_offset))
                         fetched.unread_runs += 1
             start = stop
-        self._waiting.append(fetched)
         if start:
             self._max_bytes = min(2 * self._max_bytes, _MOST_FETCH_BYTES)
         self._changed.notify_all()

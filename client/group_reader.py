@@ -5,6 +5,7 @@ records handed over so far, so committing then is "at least once": after a crash
 """
 
 import contextlib
+import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -13,19 +14,20 @@ from client.cluster import Cluster, TopicPartition
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
 from client.inbox import Inbox
-from client.membership import EVICTED, GOODBYE_SECONDS, GroupSettings, Membership
+from client.membership import EVICTED, FENCED, GOODBYE_SECONDS, GroupSettings, Membership
 
 Callback = Callable[[list[TopicPartition]], object]
 
 # An automatic commit that fails for these reasons only means that some records will be read again.
-_HARMLESS = (*EVICTED, "NOT_OWNER", "TIMEOUT", "UNKNOWN_TOPIC", "UNKNOWN_PARTITION")
+_HARMLESS = (*EVICTED, "NOT_OWNER", "TIMEOUT", "UNKNOWN_TOPIC", "UNKNOWN_PARTITION", "CLOSED")
 
 
 class GroupReader:
     def __init__(self, cluster: Cluster, inbox: Inbox, settings: GroupSettings, commit_every: float | None) -> None:
         self._cluster = cluster
         self._inbox = inbox
-        self._settings = settings
+        self.settings = settings
+        self.topics: list[str] = []  # those subscribed to
         self._commit_every = commit_every  # None without auto_commit
         self._committed_at = time.monotonic()
         self._committed: dict[TopicPartition, int] = {}
@@ -33,20 +35,47 @@ class GroupReader:
         self._on_assign: Callback | None = None
         self._on_revoke: Callback | None = None
         self._rebalancing = False
+        self._has_joined = False
+        self._join_is_due = False
+
+    def for_child(self, cluster: Cluster, inbox: Inbox) -> "GroupReader":
+        """After a fork. The member and its partitions stay the parent's, so the child joins as another, if it polls."""
+        member = f"{self.settings.member[:90]}-{secrets.token_hex(4)}"
+        settings = self.settings._replace(member=member, instance=secrets.token_hex(8))
+        child = GroupReader(cluster, inbox, settings, self._commit_every)
+        child.topics, child._on_assign, child._on_revoke = self.topics, self._on_assign, self._on_revoke
+        if self.topics:
+            inbox.cursors.clear()
+            child._join_is_due = True
+        child._committed = dict(child._moved())  # how far the parent has read is for the parent to commit
+        return child
 
     def join(self, topics: list[str], on_assign: Callback | None, on_revoke: Callback | None) -> None:
-        self._on_assign, self._on_revoke = on_assign, on_revoke
-        self._membership = Membership(self._cluster, self._settings, topics, self._inbox.changed)
+        self.topics, self._on_assign, self._on_revoke = topics, on_assign, on_revoke
+        self._join_is_due = True
         self.catch_up()
 
-    def leave(self, commit: bool = True) -> None:
+    def leave(self, commit: bool = True, seconds: float = GOODBYE_SECONDS) -> None:
         membership = self._membership
         try:
-            self._give_up(set(self._inbox.cursors), commit, min(GOODBYE_SECONDS, self._cluster.retry_timeout))
+            self._give_up(set(self._inbox.cursors), commit, min(seconds, self._cluster.retry_timeout))
+        except MiniKafkaError as error:
+            if error.code != FENCED:  # then the partitions are gone already, and there is nothing to commit
+                raise
         finally:
             self._membership = self._on_assign = self._on_revoke = None
+            self.topics, self._join_is_due = [], False
             if membership is not None:
-                membership.leave()
+                membership.leave(seconds)
+
+    def abandon(self) -> None:
+        """The consumer has been dropped. Nobody knows whether its last records were dealt with, so commit nothing."""
+        self._on_revoke = None
+        self.leave(commit=False, seconds=1.0)
+
+    def check_not_fenced(self) -> None:
+        if (membership := self._membership) is not None and membership.fenced is not None:
+            raise MiniKafkaError(FENCED, membership.fenced)
 
     @contextlib.contextmanager
     def polling(self) -> Iterator[None]:
@@ -70,24 +99,31 @@ class GroupReader:
         return (membership := self._membership) is None or membership.may_read()
 
     def settled(self) -> bool:
-        return (membership := self._membership) is None or membership.settled()
+        return not self._join_is_due and ((membership := self._membership) is None or membership.settled())
 
     # Following the assignment
 
     def catch_up(self) -> None:
         """Do what has become due since the last poll."""
+        self.check_not_fenced()
+        if self._join_is_due:
+            changed = self._inbox.changed
+            self._membership = Membership(self._cluster, self.settings, self.topics, changed, rejoin=self._has_joined)
+            self._has_joined, self._join_is_due = True, False
         if self._commit_every is not None and time.monotonic() - self._committed_at >= self._commit_every:
             self._commit_automatically(timeout=0.0)  # one try: an election should not hold up the reading
-        if self._membership is not None and self._membership.needs_attention() and not self._rebalancing:
+        membership = self._membership
+        if membership is not None and membership.needs_attention() and not self._rebalancing:
             self._rebalancing = True  # a callback may poll
             try:
-                self._rebalance(self._membership)
+                self._rebalance(membership)
             finally:
                 self._rebalancing = False
 
     def _rebalance(self, membership: Membership) -> None:
         changed = self._inbox.changed
         with changed:
+            self.check_not_fenced()
             error, membership.error = membership.error, None
             if error is not None:
                 changed.notify_all()
@@ -125,7 +161,7 @@ class GroupReader:
     # Offsets
 
     def committed(self) -> dict[TopicPartition, int]:
-        rows = self._cluster.call(KafkaCommand.FETCH_OFFSETS, group=self._settings.group).fields["offsets"]
+        rows = self._cluster.call(KafkaCommand.FETCH_OFFSETS, group=self.settings.group).fields["offsets"]
         return {TopicPartition(row["topic"], row["partition"]): row["next_offset"] for row in rows}
 
     def starting_offsets(self, places: list[TopicPartition]) -> dict[TopicPartition, int | None]:
@@ -139,24 +175,33 @@ class GroupReader:
     def commit(self, offsets: Mapping[tuple[str, int], int] | None = None, timeout: float | None = None) -> None:
         membership, who = self._membership, dict[str, Any]()
         with self._inbox.changed:
+            self.check_not_fenced()
             if membership is not None:
                 if membership.lost is not None:
                     message = f"this consumer is out of its group ({membership.lost}); the next poll() joins again"
                     raise MiniKafkaError("UNKNOWN_MEMBER", message)
-                who = {"member": self._settings.member, "generation": membership.view.generation}
+                who = {"member": self.settings.member, "instance": self.settings.instance}
+                who["generation"] = membership.view.generation
             chosen = dict(self._moved()) if offsets is None else {TopicPartition(*at): n for at, n in offsets.items()}
         if chosen:
             positions = [(*place, offset) for place, offset in chosen.items()]
             for place in chosen:  # if no answer comes, what is stored is unknown
                 self._committed.pop(place, None)
-            group = self._settings.group
-            self._cluster.call(KafkaCommand.COMMIT_OFFSETS, timeout=timeout, group=group, positions=positions, **who)
+            who["group"] = self.settings.group
+            try:
+                self._cluster.call(KafkaCommand.COMMIT_OFFSETS, timeout=timeout, positions=positions, **who)
+            except MiniKafkaError as error:
+                if error.code == FENCED and membership is not None:
+                    with self._inbox.changed:
+                        membership.fence(error.message)
+                raise
             self._committed |= chosen
 
     def _moved(self) -> Iterable[tuple[TopicPartition, int]]:
-        for place, cursor in self._inbox.cursors.items():
-            if cursor.position is not None and cursor.position != self._committed.get(place):
-                yield place, cursor.position
+        for place, cursor in list(self._inbox.cursors.items()):
+            position = cursor.committable
+            if position is not None and position != self._committed.get(place):
+                yield place, position
 
     def _commit_automatically(self, timeout: float | None) -> None:
         try:

@@ -2,12 +2,14 @@
 
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Iterable
 
 from client.cluster import RETRY_SECONDS, Cluster, TopicPartition, TopicView
-from client.cursor import ConsumerRecord, Cursor
+from client.cursor import ConsumerRecord, Cursor, Handover
 from client.errors import MiniKafkaError, timed_out
 from client.fetcher import LeaderFetcher
+from client.process import Condition, Flag, join_all
 
 _METADATA_SECONDS = 2.0  # a cut-off leader gives no error, only empty fetches, so keep asking the others
 
@@ -16,24 +18,32 @@ class Inbox:
     """`changed` guards everything here. It is notified when there may be something new to take or to fetch."""
 
     def __init__(self, cluster: Cluster, reset: str) -> None:
-        self.changed = threading.Condition()
-        self.cursors: dict[TopicPartition, Cursor] = {}
+        self.changed = Condition()
+        self.cursors: OrderedDict[TopicPartition, Cursor] = OrderedDict()
         self.whole_topics: list[str] = []  # topics whose new partitions are taken on as they appear
         self._cluster = cluster
         self._reset = reset
         self._fetchers: dict[int, LeaderFetcher] = {}
         self._error: MiniKafkaError | None = None
-        self._doubt = threading.Event()
-        self._watcher = threading.Thread(target=self._watch, name="minikafka-metadata", daemon=True)
-        self._started = False
+        self._doubt = Flag()  # set to have the leaders looked up at once
+        self._watcher: threading.Thread | None = None
 
     def start(self) -> None:
         """Begin to fetch. That waits for the first poll, since a seek often comes before it."""
-        if not self._started:
+        if self._watcher is None:
             with self.changed:
-                self._started = True
-                self._watcher.start()
+                watcher = threading.Thread(target=self._watch, name="minikafka-metadata", daemon=True)
+                watcher.start()
+                self._watcher = watcher
                 self._replan()
+
+    def fresh(self, cluster: Cluster) -> "Inbox":
+        """An inbox at the same positions, with nothing fetched. It takes no lock of this one."""
+        other = Inbox(cluster, self._reset)
+        other.whole_topics = self.whole_topics
+        for place, cursor in self.cursors.items():
+            other.cursors[place] = Cursor(place, cursor.committable, cursor.topic_id)
+        return other
 
     def starting_offsets(
         self, places: list[TopicPartition], committed: dict[TopicPartition, int]
@@ -49,10 +59,10 @@ class Inbox:
         """Add partitions, or move them. An offset of None is the log's start."""
         with self.changed:
             for place, offset in offsets.items():
-                if place in self.cursors:
-                    self.cursors[place].discard()
-                view = self._cluster.topics.get(place.topic)
+                old, view = self.cursors.get(place), self._cluster.topics.get(place.topic)
                 self.cursors[place] = Cursor(place, offset, view.topic_id if view else None)
+                if old is not None:  # only now: after Ctrl-C, a cursor without its runs would skip those records
+                    old.discard()
             self._replan()
 
     def remove(self, places: Iterable[TopicPartition]) -> None:
@@ -64,8 +74,8 @@ class Inbox:
             self._replan()
 
     def _replan(self) -> None:
-        if self._started and not self._cluster.pool.closed.is_set():
-            for node in {self._cluster.leader_of(*place) for place in self.cursors}:
+        if self._watcher is not None and not self._cluster.pool.closed.is_set():
+            for node in {self._cluster.leader_of(*place) for place in list(self.cursors)}:
                 if node is None:
                     self._doubt.set()
                 elif node not in self._fetchers:
@@ -77,15 +87,16 @@ class Inbox:
         self.changed.notify_all()
 
     def has_news(self) -> bool:
-        return self._error is not None or any(cursor.runs or cursor.error for cursor in self.cursors.values())
+        return self._error is not None or any(cursor.runs or cursor.error for cursor in list(self.cursors.values()))
 
-    def take(self, most: int) -> list[ConsumerRecord]:
+    def take(self, most: int, handover: Handover) -> list[ConsumerRecord]:
         """With the lock held: hand over what has been fetched, or raise what is in the way."""
-        if self._error is not None and not any(cursor.runs for cursor in self.cursors.values()):
+        cursors = list(self.cursors.values())
+        if self._error is not None and not any(cursor.runs for cursor in cursors):
             error, self._error = self._error, None
             raise error
         filled = []
-        for cursor in self.cursors.values():
+        for cursor in cursors:
             if cursor.runs:
                 filled.append(cursor)
             elif cursor.error is not None:
@@ -94,15 +105,22 @@ class Inbox:
                 raise error
         records: list[ConsumerRecord] = []
         for cursor in filled:
+            handover[cursor.place] = cursor.position
+            cursor.handover = handover
             while cursor.runs and len(records) < most:
                 fetched = cursor.runs[0].fetched
                 records += cursor.take(most - len(records))
                 if not fetched.unread_runs:
                     self.changed.notify_all()  # there is room to fetch again
-            self.cursors[cursor.place] = self.cursors.pop(cursor.place)  # next time, the others come first
+            self.cursors.move_to_end(cursor.place)  # next time, the others come first
             if len(records) >= most:
                 break
         return records
+
+    def put_back(self, handover: Handover) -> None:
+        """A `poll` was interrupted after it took records. They will be fetched again."""
+        with self.changed:
+            self.place({place: start for place, start in handover.items() if place in self.cursors})
 
     def _watch(self) -> None:
         closed = self._cluster.pool.closed
@@ -140,9 +158,9 @@ class Inbox:
 
     def close(self) -> None:
         self._cluster.pool.close()
-        self._doubt.set()
         with self.changed:
             self.changed.notify_all()
-            threads = [self._watcher, *(fetcher.thread for fetcher in self._fetchers.values())] if self._started else []
-        for thread in threads:
-            thread.join(RETRY_SECONDS * 10)  # one that is connecting to a dead host cannot be woken, and ends later
+            threads = [self._watcher, *(fetcher.thread for fetcher in self._fetchers.values())] if self._watcher else []
+        self._doubt.set()
+        # One that is connecting to a dead host cannot be woken, and ends later.
+        join_all(threads, RETRY_SECONDS * 10, self.changed)

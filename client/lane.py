@@ -95,9 +95,9 @@ class Lane:
             self._finish(None)  # not one that is in flight again, since its answer is still to be read
 
     def refused(self, batch: Batch, error: MiniKafkaError) -> None:
-        self.in_flight -= 1
         batch.unsure = batch.unsure or may_have_happened(error)
         self.trouble = self.trouble or error  # those behind the first are refused merely for being out of order
+        self.in_flight -= 1
 
     def link_broke(self, error: MiniKafkaError) -> None:
         for batch in islice(self.batches, self._sent - self.in_flight, self._sent):
@@ -134,12 +134,13 @@ class Lane:
         self._renumber()
 
     def _finish(self, error: MiniKafkaError | None) -> None:
-        batch = self.batches.popleft()
-        self._sent = max(0, self._sent - 1)
+        batch = self.batches[0]
         if batch is self.open:
             self.open = NO_BATCH
             batch.count = len(batch.items) // 2
         batch.error = error if batch.offset is None else None
-        batch.items, batch.headers, batch.timestamps = [], {}, {}  # a handle keeps its batch, but not the records
-        batch.done = True
         self._on_done(batch)
+        self._sent = max(0, self._sent - 1)
+        batch.done = True  # in one step with leaving the queue, or Ctrl-C could strand those who wait for it
+        del self.batches[0]
+        batch.items, batch.headers, batch.timestamps = [], {}, {}  # a handle keeps its batch, but not the records

@@ -8,7 +8,7 @@ that can take long: connecting, finding new leaders and giving up.
 
 import threading
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from typing import TYPE_CHECKING
 
 from client.cluster import LONG_PATIENCE, LONGEST_REQUEST, QUICK_PATIENCE, RETRY_SECONDS, TopicView, unknown_partition
@@ -29,8 +29,8 @@ _MOST_IN_FLIGHT = 200  # their replies must fit the socket's buffer, or both end
 
 class LeaderLink:
     def __init__(self, outbox: "Outbox", node: int) -> None:
-        self.lanes: dict[Lane, None] = {}  # an ordered set: those that have batches
-        self.driven = False
+        self.lanes: OrderedDict[Lane, None] = OrderedDict()  # an ordered set: those that have batches
+        self.driver: int | None = None  # the thread that is driving
         self.wake = threading.Condition(outbox.lock)
         self._outbox = outbox
         self._cluster = outbox.cluster
@@ -57,19 +57,45 @@ class LeaderLink:
     def exchange(self, wait: float, awaited: Batch | None = None) -> None:
         """Write what is ready, and take the answers that come within `wait`, or wait for whoever is doing so."""
         self._caller_at = time.monotonic()
-        with self._outbox.lock:
-            connection = self._claim()
-            if connection is None:
-                if awaited is not None and not awaited.done:
-                    self._outbox.changed.wait(wait)
-                return
-        self._drive(connection, wait)
+        me = threading.get_ident()
+        if self.driver == me:  # a signal handler has interrupted the driving
+            return
+        try:
+            with self._outbox.lock:
+                self._outbox.admit()
+                connection = self._claim()
+                if connection is None:
+                    if awaited is not None and not awaited.done:
+                        self._outbox.changed.wait(wait)
+                    return
+            self._drive(connection, wait)
+        except LookupError:
+            if not self._outbox.stopped:  # if it is, a signal handler has drained the batches from under this call
+                raise
+        finally:
+            if self.driver == me:
+                self.driver = None  # before any call, where Ctrl-C could leave the link taken for ever
+                self._announce_free()
 
     def _claim(self) -> Connection | None:
-        if self.driven or self._connection is None or not (self._in_flight or any(map(self._ready, self.lanes))):
+        if self.driver or self._connection is None:
             return None
-        self.driven = True
+        if not (self._in_flight or any(map(self._ready, list(self.lanes)))):
+            return None
+        self.driver = threading.get_ident()
         return self._connection
+
+    def _announce_free(self) -> None:
+        with self._outbox.lock:
+            self._outbox.changed.notify_all()
+            if self._relieved and self.lanes:
+                self.wake.notify()
+
+    def take_from_interrupted_call(self) -> None:
+        """If this thread was driving, hang up. The batches go out again, under the same sequence numbers."""
+        if self.driver == threading.get_ident():
+            self._break(MiniKafkaError("CONNECTION_FAILED", "interrupted by a signal handler"))
+            self.driver = None
 
     def _ready(self, lane: Lane) -> Batch | None:
         batch = lane.next_to_send()
@@ -79,6 +105,8 @@ class LeaderLink:
 
     def _drive(self, connection: Connection, wait: float) -> None:
         try:
+            if connection.closed:
+                raise ConnectionError("the connection was closed")
             if not self._in_flight and time.monotonic() - self._heard_at > _IDLE_SECONDS and connection.is_stale():
                 raise ConnectionError("the connection was closed by the broker")
             while not wait and self._in_flight and self._read(connection, 0.0):
@@ -91,12 +119,6 @@ class LeaderLink:
         except BaseException as error:  # such as Ctrl-C: there is no knowing how much was written or read
             self._break(MiniKafkaError("CONNECTION_FAILED", f"interrupted by {error!r}"))
             raise
-        finally:
-            with self._outbox.lock:
-                self.driven = False
-                self._outbox.changed.notify_all()
-                if self._relieved and self.lanes:
-                    self.wake.notify()
 
     def _write(self, connection: Connection) -> None:
         due = []
@@ -110,33 +132,34 @@ class LeaderLink:
                     lane.mark_sent(batch)
                     self._in_flight.append((lane, batch))
                     due.append((lane, batch))
-                    self.lanes[lane] = self.lanes.pop(lane)  # to the back of the queue
+                    self.lanes.move_to_end(lane)
         for lane, batch in due:
+            records, sequence = batch.records(), batch.sequence
+            if batch.done:  # a signal handler has drained the outbox meanwhile
+                return
             connection.send(
                 KafkaCommand.PRODUCE_BATCH,
                 topic=lane.topic,
                 partition=lane.partition,
                 acks=self._outbox.settings.acks,
                 producer=lane.producer,
-                sequence=batch.sequence,
-                records=batch.records(),
+                sequence=sequence,
+                records=records,
             )
 
     def _read(self, connection: Connection, wait: float) -> bool:
         """Take one answer, if it comes in time."""
         try:
-            answer = connection.receive(wait).fields["offset"]
+            answer = connection.next_answer(wait)
         except TimeoutError:
             return False
-        except MiniKafkaError as error:
-            answer = error
         with self._outbox.lock:
             self._heard_at = time.monotonic()
             lane, batch = self._in_flight.popleft()
             if isinstance(answer, MiniKafkaError):
                 lane.refused(batch, answer)
             else:
-                lane.acknowledged(batch, answer)
+                lane.acknowledged(batch, answer.fields["offset"])
             if not lane.batches:
                 self.lanes.pop(lane, None)
         return True
@@ -145,10 +168,10 @@ class LeaderLink:
         with self._outbox.lock:
             if self._connection is not None:
                 self._connection.close()
-            self._connection = None
-            self._in_flight.clear()
-            for lane in self.lanes:
+            for lane in list(self.lanes):
                 lane.link_broke(error)
+            self._in_flight.clear()
+            self._connection = None  # last, so that if this is interrupted the next driver does it again
 
     # Looking after the link: its own thread
 
@@ -157,16 +180,19 @@ class LeaderLink:
         while not self._outbox.stopped:
             self._look_after()
             with self._outbox.lock:
+                self._outbox.admit()
                 connection = self._claim() if time.monotonic() - self._caller_at > tick else None
                 if connection is None:
                     # While in use, look in by the clock, so that `send` need not wake a thread for every batch.
                     self._asleep = not self.lanes and time.monotonic() - self._used_at > _IDLE_SECONDS
-                    self._relieved = self.driven  # many producers' idle ticks would crowd out their callers
+                    self._relieved = bool(self.driver)  # many producers' idle ticks would crowd out their callers
                     if not self._outbox.stopped:
-                        self.wake.wait(None if self._asleep else 2 * WAIT_SLICE if self._relieved else tick)
+                        self.wake.wait(_IDLE_SECONDS if self._asleep else 2 * WAIT_SLICE if self._relieved else tick)
                     self._asleep = self._relieved = False
                     continue
             self._drive(connection, WAIT_SLICE)
+            self.driver = None
+            self._announce_free()
 
     def _look_after(self) -> None:
         now = time.monotonic()
@@ -186,7 +212,7 @@ class LeaderLink:
 
     def _connect(self) -> None:
         with self._outbox.lock:
-            if self.driven or all(lane.trouble for lane in self.lanes):
+            if self.driver or all(lane.trouble for lane in self.lanes):
                 return
         self._address = self._cluster.brokers.get(self._node, self._address)
         pool = self._cluster.pool

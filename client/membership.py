@@ -13,14 +13,17 @@ from typing import Any, NamedTuple
 from client.cluster import LONGEST_REQUEST, RETRY_SECONDS, Cluster, TopicPartition
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
+from client.process import join_all
 
 EVICTED = ("UNKNOWN_MEMBER", "STALE_GENERATION", "UNKNOWN_GROUP")
+FENCED = "FENCED_INSTANCE_ID"
 GOODBYE_SECONDS = 5.0
 
 
 class GroupSettings(NamedTuple):
     group: str
     member: str
+    instance: str  # random: it tells this consumer from another that has the same `member`
     session_timeout: float
     max_poll_interval: float
     assignor: str | None
@@ -37,28 +40,36 @@ class View(NamedTuple):
 class Membership:
     """`changed` is the consumer's condition, and guards everything here."""
 
-    def __init__(self, cluster: Cluster, settings: GroupSettings, topics: list[str], changed: threading.Condition):
+    def __init__(
+        self, cluster: Cluster, settings: GroupSettings, topics: list[str], changed: threading.Condition, rejoin: bool
+    ) -> None:
         self.settings = settings
         self.owned: frozenset[TopicPartition] = frozenset()  # what the consumer may be reading
         self.applied: View | None = None
         self.lost: str | None = None  # why the partitions are no longer ours
         self.error: MiniKafkaError | None = None  # for `poll` to raise
+        self.fenced: str | None = None  # why it is out for good: a newer consumer has its name
         self.polls_under_way = 0
         self.polled_at = time.monotonic()
         self._cluster = cluster
         self._topics = topics
         self._changed = changed
-        self._identity: dict[str, Any] = {"group": settings.group, "member": settings.member}
+        self._identity: dict[str, Any] = {
+            "group": settings.group,
+            "member": settings.member,
+            "instance": settings.instance,
+        }
         self._interval = min(settings.session_timeout / 4, 1.0)
         self._must_join = False
         self._stopped = False
-        self._hear(cluster.call(KafkaCommand.JOIN_GROUP, **self._join_arguments()).fields, time.monotonic())
+        self._hear(cluster.call(KafkaCommand.JOIN_GROUP, **self._join_arguments(rejoin)).fields, time.monotonic())
         self._thread = threading.Thread(target=self._run, name="minikafka-heartbeat", daemon=True)
         self._thread.start()
 
-    def _join_arguments(self) -> dict[str, Any]:
+    def _join_arguments(self, rejoin: bool) -> dict[str, Any]:
         session_ms = round(self.settings.session_timeout * 1000)
-        return {**self._identity, "topics": self._topics, "session_ms": session_ms, "assignor": self.settings.assignor}
+        terms = {"topics": self._topics, "session_ms": session_ms, "assignor": self.settings.assignor}
+        return {**self._identity, **terms, "rejoin": rejoin}
 
     def _hear(self, fields: dict[str, Any], asked_at: float) -> None:
         places = [
@@ -95,6 +106,11 @@ class Membership:
         self.owned, self.applied, self.lost, self._must_join = frozenset(), None, None, True
         self._changed.notify_all()
 
+    def fence(self, reason: str) -> None:
+        self.fenced = self.lost = reason
+        self._stopped = True
+        self._changed.notify_all()
+
     # The heartbeat thread
 
     def _run(self) -> None:
@@ -106,7 +122,9 @@ class Membership:
             except MiniKafkaError as error:
                 silences += bool(error.fields.get("silent"))
                 with self._changed:
-                    if error.code in EVICTED:
+                    if error.code == FENCED:
+                        self.fence(error.message)
+                    elif error.code in EVICTED:
                         self.lost = error.message
                     elif not error.retriable:
                         self.error = error
@@ -131,7 +149,7 @@ class Membership:
         if overdue:
             self._say_goodbye()
         elif self._must_join:
-            reply = self._cluster.call_once(patience + 1, KafkaCommand.JOIN_GROUP, **self._join_arguments())
+            reply = self._cluster.call_once(patience + 1, KafkaCommand.JOIN_GROUP, **self._join_arguments(rejoin=True))
             self._hear(reply.fields, asked_at)
         else:
             wait_ms = round(self._interval * 1000)
@@ -139,17 +157,17 @@ class Membership:
             reply = self._cluster.call_once(patience + self._interval, KafkaCommand.HEARTBEAT, **arguments)
             self._hear(reply.fields, asked_at)
 
-    def _say_goodbye(self) -> None:
+    def _say_goodbye(self, seconds: float = GOODBYE_SECONDS) -> None:
         with contextlib.suppress(MiniKafkaError):  # if this fails, the session runs out instead
-            timeout = min(GOODBYE_SECONDS, self._cluster.retry_timeout)
+            timeout = min(seconds, self._cluster.retry_timeout)
             self._cluster.call(KafkaCommand.LEAVE_GROUP, timeout=timeout, **self._identity)
 
-    def leave(self) -> None:
+    def leave(self, seconds: float) -> None:
         with self._changed:
             self._stopped = True
             joining = self._must_join
             self._changed.notify_all()
         if joining:
-            self._thread.join(GOODBYE_SECONDS)  # or its JOIN_GROUP could arrive after the goodbye
-        self._say_goodbye()  # which also ends the heartbeat's long poll
-        self._thread.join(self._interval)
+            join_all([self._thread], seconds, self._changed)  # or its JOIN_GROUP could arrive after the goodbye
+        self._say_goodbye(seconds)  # which also ends the heartbeat's long poll
+        join_all([self._thread], self._interval, self._changed)

@@ -1,7 +1,6 @@
 """Addresses, and connections that stay open between requests."""
 
 import re
-import threading
 import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from client.commands import KafkaCommand
 from client.connection import DEFAULT_PORT, Connection, check_protocol
 from client.errors import MiniKafkaError, closed_error
 from client.messages import Reply
+from client.process import Flag
 
 SEND_TIMEOUT = 10.0
 SUSPECT_SECONDS = 10.0
@@ -38,17 +38,19 @@ def parse_addresses(bootstrap: str | Iterable[str]) -> list[Address]:
 
 
 class ConnectionPool:
-    """Safe to share between threads. A link that fails is a MiniKafkaError here, with the code CONNECTION_FAILED."""
+    """Safe to share between threads. A link that fails is a MiniKafkaError here, with the code CONNECTION_FAILED.
+
+    It has no lock, which a signal handler might find taken: each change is a single operation on a list or a set.
+    """
 
     def __init__(self, protocol: str, token: str | None) -> None:
         check_protocol(protocol)
         self._protocol = protocol
         self._token = token
-        self._lock = threading.Lock()
         self._idle: dict[Address, list[Connection]] = {}
         self._open: set[Connection] = set()
         self._failed_at: dict[Address, float] = {}
-        self.closed = threading.Event()
+        self.closed = Flag()
 
     def borrow(self, address: Address, patience: float) -> Connection:
         """A connection for one user. Give it back, close it, or keep it until the pool closes."""
@@ -61,26 +63,27 @@ class ConnectionPool:
         except OSError as error:
             raise self.failure(address, error, sent=False) from None
         connection.timeout = SEND_TIMEOUT
-        with self._lock:
-            if self.closed.is_set():
-                connection.close()
-                raise closed_error()
-            self._open = {other for other in self._open if not other.closed} | {connection}
+        self._open.difference_update([other for other in list(self._open) if other.closed])
+        self._open.add(connection)
+        if self.closed.is_set():  # asked after adding it, so either this or `close` sees the other
+            connection.close()
+            raise closed_error()
         return connection
 
     def _take_idle(self, address: Address) -> Connection | None:
-        with self._lock:
-            if self.closed.is_set():
-                raise closed_error()
-            return self._idle[address].pop() if self._idle.get(address) else None
+        if self.closed.is_set():
+            raise closed_error()
+        try:
+            return self._idle[address].pop()
+        except LookupError:
+            return None
 
     def give_back(self, address: Address, connection: Connection) -> None:
-        with self._lock:
-            idle = self._idle.setdefault(address, [])
-            if connection.closed or len(idle) >= _MOST_IDLE:
-                connection.close()
-            else:
-                idle.append(connection)
+        idle = self._idle.setdefault(address, [])
+        if connection.closed or len(idle) >= _MOST_IDLE:
+            connection.close()
+        else:
+            idle.append(connection)
 
     def call(self, address: Address, patience: float, command: KafkaCommand, /, **args: Any) -> Reply:
         connection = self.borrow(address, patience)
@@ -109,9 +112,12 @@ class ConnectionPool:
 
     def close(self) -> None:
         """Close every connection, borrowed ones too, which wakes the threads that wait on them."""
-        with self._lock:
-            self.closed.set()
-            for connection in self._open:
-                connection.close()
-            self._open.clear()
-            self._idle.clear()
+        self.closed.set()
+        for connection in list(self._open):
+            connection.close()
+        self._open.clear()
+        self._idle.clear()
+
+    def fresh(self) -> "ConnectionPool":
+        """An open pool with the same settings, and no connections."""
+        return ConnectionPool(self._protocol, self._token)

@@ -1,6 +1,5 @@
 """What `send` and `send_batch` return. A receipt only points at its batch, so that making one costs next to nothing."""
 
-import math
 import time
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,7 +7,7 @@ from typing import NamedTuple, overload
 
 from client.errors import MiniKafkaError
 from client.lane import Batch, Lane
-from client.outbox import Outbox
+from client.outbox import Outbox, deadline_after, not_confirmed
 
 
 class RecordMetadata(NamedTuple):
@@ -17,37 +16,41 @@ class RecordMetadata(NamedTuple):
     offset: int
 
 
-class Receipt(tuple[Outbox, Lane, Batch, int]):
+class Receipt:
     """One record's outcome, once there is one."""
 
-    __slots__ = ()
+    __slots__ = ("_batch", "_lane", "_outbox", "_row")
+
+    def __init__(self, outbox: Outbox, lane: Lane, batch: Batch, row: int) -> None:
+        self._outbox = outbox
+        self._lane = lane
+        self._batch = batch
+        self._row = row
 
     def done(self) -> bool:
-        return self[2].done
+        return self._batch.done
 
     def result(self, timeout: float | None = None) -> RecordMetadata:
         """Send the record now if it is still waiting, and return where it was stored, or raise why it was not."""
-        outbox, lane, batch, row = self
-        if not outbox.wait_for(lane, batch, math.inf if timeout is None else time.monotonic() + timeout):
-            raise MiniKafkaError(
-                "TIMEOUT", f"the record was not confirmed within {timeout:g} s; it is still being sent"
-            )
+        lane, batch = self._lane, self._batch
+        if not batch.done and not self._outbox.wait_for(lane, batch, deadline_after(timeout)):
+            raise not_confirmed("the record is still being sent, and was", timeout)
         if batch.error is not None:
             batch.reported = True
             raise MiniKafkaError(batch.error.code, batch.error.message, **batch.error.fields)
         assert batch.offset is not None
-        return RecordMetadata(lane.topic, lane.partition, batch.offset + row)
+        return RecordMetadata(lane.topic, lane.partition, batch.offset + self._row)
 
     def __repr__(self) -> str:
-        return (
-            f"<Receipt for partition {self[1].partition} of {self[1].topic!r}, {'done' if self.done() else 'waiting'}>"
-        )
+        state = "done" if self.done() else "waiting"
+        return f"<Receipt for partition {self._lane.partition} of {self._lane.topic!r}, {state}>"
 
 
 class Span(NamedTuple):
     """The records at `places` in a `send_batch` call went into `batch`, from `first_row` on."""
 
     places: Sequence[int]
+    outbox: Outbox
     lane: Lane
     batch: Batch
     first_row: int
@@ -56,14 +59,13 @@ class Span(NamedTuple):
 class Receipts(Sequence[Receipt]):
     """A receipt for each record of a `send_batch` call, in the order given. They are made only if asked for."""
 
-    def __init__(self, outbox: Outbox, spans: list[Span]) -> None:
-        self._outbox = outbox
+    def __init__(self, spans: list[Span]) -> None:
         self._spans = spans
 
     @cached_property
     def _receipts(self) -> list[Receipt]:
         by_place = {
-            place: Receipt((self._outbox, span.lane, span.batch, row))
+            place: Receipt(span.outbox, span.lane, span.batch, row)
             for span in self._spans
             for row, place in enumerate(span.places, span.first_row)
         }
@@ -89,7 +91,7 @@ class Receipts(Sequence[Receipt]):
             span.batch.urgent = True
         for span in self._spans:
             remaining = None if deadline is None else max(0.0, deadline - time.monotonic())
-            Receipt((self._outbox, span.lane, span.batch, 0)).result(remaining)
+            Receipt(span.outbox, span.lane, span.batch, 0).result(remaining)
 
     def result(self, timeout: float | None = None) -> list[RecordMetadata]:
         self.wait(timeout)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 
 from client.lane import Lane
+from client.outbox import Outbox
 from client.partitioner import Partitioner, java_hash_partition, murmur2_partition
 from storage.record import Headers
 
@@ -60,7 +61,8 @@ def _as_column(items: tuple[Data, ...], what: str) -> Column:
 class Route(dict[bytes, int]):
     """A topic's lanes. `route[key]` is the key's partition: a hash in Python is slow, so the answers are kept."""
 
-    def __init__(self, lanes: list[Lane], partitioner: Partitioner) -> None:
+    def __init__(self, outbox: Outbox, lanes: list[Lane], partitioner: Partitioner) -> None:
+        self.outbox = outbox
         self.lanes = lanes
         self.turns = count()  # for records without a key
         self._partitioner = partitioner

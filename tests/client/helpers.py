@@ -2,6 +2,8 @@
 
 import time
 
+from client import MiniKafkaConsumer
+
 PATIENCE = 20
 
 
@@ -31,3 +33,9 @@ def values(records):
 
 def numbered(count, start=0):
     return [b"%d" % number for number in range(start, start + count)]
+
+
+def stored_values(address, topic):
+    with MiniKafkaConsumer(address, protocol="binary") as consumer:
+        consumer.subscribe([topic])
+        return values(read_to_end(consumer))

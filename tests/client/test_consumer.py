@@ -139,3 +139,30 @@ def test_a_cleaned_log_is_read_from_where_it_starts_and_across_its_gaps(address,
     assert offsets_in(compacted, "binary")[:3] == [0, 4, 5]
     start = eventually(lambda: admin.offsets(trimmed, 0)["log_start"])
     assert start <= offsets_in(trimmed, "text")[0] < 11
+
+
+def test_a_partition_without_a_topic_moves_only_that_partition(address, new_topic, fill):
+    topics = fill(new_topic(2), 4), fill(new_topic(2), 4)
+    with MiniKafkaConsumer(address) as consumer:
+        consumer.subscribe(topics)
+        consumer.seek_to_end(partition=0)
+        assert [consumer.position(*place) for place in consumer.assignment()] == [2, 0, 2, 0]
+        assert (consumer.at_end(partition=0), consumer.at_end(partition=1)) == (True, False)
+        consumer.seek_to_end()
+        consumer.seek_to_beginning(partition=1)
+        assert [consumer.position(*place) for place in consumer.assignment()] == [2, 0, 2, 0]
+
+
+@pytest.mark.parametrize("method", ["seek_to_beginning", "seek_to_end", "at_end"])
+def test_naming_what_the_consumer_does_not_read_is_an_error(address, new_topic, method):
+    topic, other = new_topic(), new_topic()
+    with MiniKafkaConsumer(address) as consumer:
+        consumer.subscribe([topic])
+        for named, says in [
+            ({"topic": topic + "x"}, "UNKNOWN_TOPIC"),
+            ({"topic": other}, "NOT_OWNER.*does not read"),
+            ({"partition": 1}, "NOT_OWNER.*no partition 1"),
+            ({"topic": topic, "partition": 1}, "NOT_OWNER"),
+        ]:
+            with pytest.raises(MiniKafkaError, match=says):
+                getattr(consumer, method)(**named)

@@ -133,3 +133,47 @@ def test_offsets_can_be_reset_only_while_the_group_is_empty(join, admin, group, 
     assert admin.describe_group(group)["offsets"][0]["lag"] == 1
     admin.delete_group(group)
     assert group not in admin.list_groups()
+
+
+@pytest.mark.parametrize("protocol", ["text", "binary"])
+def test_of_two_consumers_with_one_name_the_newer_takes_over(join, admin, group, new_topic, fill, protocol):
+    topic = fill(new_topic(), 20)
+    older = join(topic, member="m", protocol=protocol, auto_commit=True, on_revoke=lambda places: older.commit())
+    read(older, 5)
+    older.commit()
+    read(older, 3)
+    newer = join(topic, member="m", protocol=protocol)
+    for call in (older.commit, older.poll, older.at_end, lambda: older.subscribe([topic]), lambda: next(iter(older))):
+        with pytest.raises(MiniKafkaError, match="FENCED_INSTANCE_ID: a newer consumer has joined .* as 'm'"):
+            call()
+    older.close()
+    assert (admin.describe_group(group)["members"], newer.committed(topic, 0)) == (["m"], 5)
+    assert values(read(newer, 15)) == numbered(15, 5)
+    newer.commit()
+
+
+def test_a_consumer_that_only_polls_hears_that_it_is_fenced(join, new_topic):
+    topic = new_topic()
+    older = join(topic, member="m")
+    join(topic, member="m").close()
+    with pytest.raises(MiniKafkaError, match="FENCED_INSTANCE_ID"):
+        older.poll(20)
+
+
+def test_a_member_that_was_dropped_does_not_take_its_name_back(join, admin, group, new_topic, fill):
+    topic = fill(new_topic(), 3)
+    older = join(topic, member="m", session_timeout=1, max_poll_interval=0.1)
+    eventually(lambda: admin.describe_group(group)["members"] == [])
+    newer = join(topic, member="m")
+    with pytest.raises(MiniKafkaError, match="FENCED_INSTANCE_ID"):
+        older.poll(20)
+    read(newer, 3)
+    newer.commit()
+
+
+def test_a_member_without_partitions_may_name_its_topic(join, new_topic):
+    topic = new_topic()
+    join(topic)
+    idle = join(topic)
+    idle.seek_to_end(topic)
+    assert eventually(lambda: idle.poll(0) or idle.at_end(topic)) is True

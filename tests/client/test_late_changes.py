@@ -48,7 +48,7 @@ def test_a_late_commit_does_not_undo_one_by_the_next_process_of_the_same_name(pr
             after.commit()
             reply = proxy.deliver()
             assert committed(admin, topic) == [10]
-            assert b"STALE_GENERATION" in reply
+            assert b"FENCED_INSTANCE_ID" in reply
 
 
 def test_a_late_delete_spares_the_next_topic_of_that_name(proxy, address, new_topic, fill):

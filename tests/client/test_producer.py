@@ -201,3 +201,10 @@ def test_no_broker_is_one_clear_error_and_a_dead_address_in_the_list_is_skipped(
         MiniKafkaProducer(f"{dead}, {address}").close()
     with pytest.raises(ValueError, match="host:port"):
         MiniKafkaProducer("http://127.0.0.1:9092")
+
+
+def test_a_receipt_is_one_value_to_format_and_to_keep(producer, new_topic):
+    receipt = producer.send(topic := new_topic(), "v")
+    receipt.result()
+    assert "%s" % receipt == f"<Receipt for partition 0 of {topic!r}, done>"  # noqa: UP031
+    assert {receipt: "kept"}[receipt] == "kept"
