@@ -17,6 +17,8 @@ from client.receipts import Receipt, Receipts, Span
 from client.routing import Column, Data, HeadersGiven, Route, as_bytes, as_columns, as_headers
 from storage.record import MAX_BATCH_RECORDS, MAX_NUMBER, Headers, headers_size
 
+_allocate = object.__new__
+
 
 class MiniKafkaProducer:
     """Safe to share between threads. A send that fails is raised by its `result()`, or else by `flush` or `close`."""
@@ -87,7 +89,12 @@ class MiniKafkaProducer:
                     if size <= batch.room and used < self._most_items:  # in one step
                         items += pair
                         batch.room -= size
-                        return Receipt(outbox, lane, batch, used >> 1)
+                        receipt = _allocate(Receipt)  # Receipt(...), without the cost of calling its `__init__`
+                        receipt._outbox = outbox
+                        receipt._lane = lane
+                        receipt._batch = batch
+                        receipt._row = used >> 1
+                        return receipt
         pairs = () if headers is None else as_headers(headers)
         if timestamp is not None and (type(timestamp) is not int or not 0 <= timestamp <= MAX_NUMBER):
             raise ValueError(f"timestamp must be a whole number of milliseconds since 1970, not {timestamp!r}")
@@ -114,7 +121,7 @@ class MiniKafkaProducer:
         """
         interrupting = held_here(outbox.lock)
         with outbox.lock:
-            if not interrupting:
+            if outbox.arrivals and not interrupting:
                 outbox.admit()
             batch = lane.open
             row = len(batch.items) >> 1
@@ -135,7 +142,8 @@ class MiniKafkaProducer:
                 return None
             if interrupting:
                 return batch, row
-            outbox.admit()
+            if arrival:
+                outbox.admit()
             full = len(batch.items) >= self._most_items
             if full:
                 outbox.seal(lane)

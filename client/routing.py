@@ -61,6 +61,8 @@ def _as_column(items: tuple[Data, ...], what: str) -> Column:
 class Route(dict[bytes, int]):
     """A topic's lanes. `route[key]` is the key's partition: a hash in Python is slow, so the answers are kept."""
 
+    __slots__ = ("_partitioner", "_repeatable", "lanes", "outbox", "turns")
+
     def __init__(self, outbox: Outbox, lanes: list[Lane], partitioner: Partitioner) -> None:
         self.outbox = outbox
         self.lanes = lanes
