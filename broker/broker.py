@@ -27,7 +27,7 @@ from broker.replication.replica_set import ReplicaSet
 from broker.replication.upkeep import Cleaning, send_proposals
 from broker.threads import Background, after
 from client.errors import MiniKafkaError
-from raft import RaftNode, RaftStatus
+from raft import RaftNode, RaftRecord, RaftStatus
 from storage import CorruptLogError, StorageError
 from storage.data_directory import DataDirectory
 from storage.disk import Disk
@@ -51,7 +51,7 @@ class KafkaBroker:
         self.gate = FairGate()
         self.counters = Counters()
         self.faults = Faults(set(config.voters) - {config.node_id})
-        self.data = DataDirectory(Path(config.data_dir), config.node_id, disk or Disk())
+        self.data = DataDirectory(Path(config.data_dir), config.node_id, disk or Disk(), self.halt)
         try:
             self.identity = Identity(config, self.data, lambda node: self.raft.forget_peer(node))
             self.peers = Peers(config, self.identity, self.faults, stopping)
@@ -60,7 +60,7 @@ class KafkaBroker:
             self.raft: RaftNode = RaftNode(
                 config.node_id, config.voters, self.data.raft_path, self.transport, self.store,
                 timing=config.timing.raft, disk=self.data.disk, snapshot_every=config.snapshot_every,
-                on_change=self._on_raft_change,
+                on_change=self._on_raft_change, may_use_reserve=_may_use_reserve,
             )  # fmt: skip
         except BaseException:
             self.data.close()
@@ -131,7 +131,8 @@ class KafkaBroker:
             background.repeat(f"fetch-from-{node}", fetcher.fetch_once)
         if self.config.clustered:
             background.repeat("isr", lambda: send_proposals(self.replicas, self.store, self.controller), timing.beat)
-        self.data.keep_reserve()
+        self.data.look_after()
+        background.repeat("disk", self.data.look_after, _CLEAN_EVERY)
         self.ready.set()
         self.store.wake()
 
@@ -227,4 +228,12 @@ class KafkaBroker:
 
 
 def storage_refusal(problem: CorruptLogError | StorageError) -> MiniKafkaError:
-    return MiniKafkaError("CORRUPT_LOG" if isinstance(problem, CorruptLogError) else "STORAGE_ERROR", str(problem))
+    return MiniKafkaError("STORAGE_ERROR" if isinstance(problem, StorageError) else "CORRUPT_LOG", str(problem))
+
+
+def _may_use_reserve(record: RaftRecord) -> bool:
+    """On a full disk, the room that was held back is for starting, for choosing leaders, and for making more room."""
+    if record.type == "no_op":
+        return not record.data  # a new controller's; one with a ticket is a client's
+    starting = ("admit_directory", "create_cluster", "register_broker")
+    return record.type in (*starting, "broker_down", "change_partitions", "delete_topic")

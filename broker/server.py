@@ -73,7 +73,7 @@ class KafkaServer(socketserver.ThreadingTCPServer):
         except StorageError as error:
             self.server_close()
             raise StartError(str(error)) from None
-        self.broker.on_halt = threading.Thread(target=self._stop_after_halt, name="halt", daemon=True).start
+        self.broker.on_halt = self._stop_after_halt
         self.dashboard: Dashboard | None = None
         if config.admin_port is not None:
             try:
@@ -125,7 +125,7 @@ class KafkaServer(socketserver.ThreadingTCPServer):
     def _stop_after_halt(self) -> None:
         if self.broker.ready.is_set():  # before that, StartError gives the reason
             log.error("broker %d halts: %s", self.config.node_id, self.broker.failure)
-        self.stop()
+        threading.Thread(target=self.stop, name="halt", daemon=True).start()
 
     def _stop(self) -> None:
         self.broker.begin_stop()

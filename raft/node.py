@@ -38,6 +38,7 @@ class RaftNode:
 
     `on_change` is told when state, term, leader, ready or problem changes. It runs between two calls of the state
     machine, on the same thread and with no lock held. So neither may call `propose`, `read_index` or `stop`.
+    `may_use_reserve` says which records are worth the room that `disk` holds back for when it is full.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class RaftNode:
         snapshot_every: int = 1000,
         keep_records: int = DEFAULT_LIMITS.keep_records,
         on_change: Callable[[RaftStatus], None] | None = None,
+        may_use_reserve: Callable[[RaftRecord], bool] = lambda record: True,
     ) -> None:
         voters = sorted(set(voters))
         if node_id not in voters or voters[0] < 0:
@@ -61,7 +63,9 @@ class RaftNode:
             raise ValueError("snapshot_every must be 1 or more, and keep_records 0 or more")
         self.node_id = node_id
         self._transport = transport
-        self._store = RaftStore(Path(directory), node_id, voters, disk or Disk())
+        self._disk = disk or Disk()
+        self._may_use_reserve = may_use_reserve
+        self._store = RaftStore(Path(directory), node_id, voters, self._disk)
         durable, limits = self._store.durable, DEFAULT_LIMITS._replace(keep_records=keep_records)
         self._core = RaftCore(node_id, voters, durable, time.monotonic(), random.Random(), timing, limits)
         self._callers = Callers(self._core)
@@ -221,7 +225,7 @@ class RaftNode:
     def _save(self, output: Output) -> bool:
         log_before = self._store.durable.log
         try:
-            self._store.save(output)
+            self._store.save(output, use_reserve=any(map(self._may_use_reserve, output.records)))
         except UncertainWriteError:
             raise
         except StorageError as error:
@@ -246,7 +250,7 @@ class RaftNode:
         self._core.compact(self._store.durable.snapshot)
 
     def _report(self, problem: str) -> None:
-        if self._problem is None:  # once, however often it is retried
+        if self._problem is None and not self._disk.is_abandoned:  # once, however often it is retried
             logger.error("node %d %s", self.node_id, problem)
         self._problem = problem
 

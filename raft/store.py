@@ -7,7 +7,7 @@
 No step changes two of these at once, so their order matters, and start-up accepts whatever lies between two steps.
 """
 
-import errno
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from raft import files, snapshot_files, wire
 from raft.core import Output
 from raft.log import DurableState, RaftLog, RaftRecord, Snapshot, Vote
 from raft.log_file import LogFile
-from storage.disk import Disk
+from storage.disk import Disk, is_out_of_room
 from storage.errors import StorageError, UncertainWriteError
 
 
@@ -43,18 +43,25 @@ class RaftStore:
                 "Check its permissions and the disk's free space, or choose another data directory"
             ) from error
 
-    def save(self, output: Output) -> None:
-        """The term goes first, since no log may hold a record from a term that its node has not seen."""
+    def save(self, output: Output, use_reserve: bool = False) -> None:
+        """The term goes first, since no log may hold a record from a term that its node has not seen.
+
+        On a full disk, votes and snapshots get the room that the disk has held back. Records do if `use_reserve`.
+        """
         if output.vote is not None:
             self.save_vote(output.vote)
         if output.snapshot is not None:
             self.save_snapshot(output.snapshot, keep=0)
         if output.records_from is not None:
-            self.save_records(output.records_from, output.records)
+            save_records = functools.partial(self.save_records, output.records_from, output.records)
+            if use_reserve:
+                self._disk.with_reserve(save_records)
+            else:
+                save_records()
 
     def save_vote(self, vote: Vote) -> None:
         fields = {"node_id": self._node_id, "voters": self._voters, **vote._asdict()}
-        files.replace(self._disk, self._state_path, files.encode_line(fields))
+        self._disk.with_reserve(lambda: files.replace(self._disk, self._state_path, files.encode_line(fields)))
         self.durable.vote = vote
 
     def save_records(self, from_index: int, records: list[RaftRecord]) -> None:
@@ -70,12 +77,12 @@ class RaftStore:
         """Swap in `snapshot`, and only then drop the records that it covers, but for the last `keep`."""
         if snapshot.last_index <= self.durable.snapshot.last_index:
             return
-        snapshot_files.write(self._disk, self._directory, snapshot)
+        self._disk.with_reserve(lambda: snapshot_files.write(self._disk, self._directory, snapshot))
         self._adopt(snapshot)
         snapshot_files.remove_leftovers(self._disk, self._directory)
         log = self.durable.log.compacted(snapshot, keep)
         if log.base_index != self.durable.log.base_index or self._must_rewrite_log:
-            self._rewrite_log(log)
+            self._disk.with_reserve(lambda: self._rewrite_log(log))
 
     def _adopt(self, snapshot: Snapshot) -> None:
         """From the moment that a leader's snapshot is on disk, a log that does not lead up to it is void."""
@@ -142,7 +149,7 @@ class RaftStore:
         except UncertainWriteError:
             raise
         except StorageError as error:
-            if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+            if not is_out_of_room(error):
                 raise
             self._must_rewrite_log = True  # a full disk must not stop a start
             self._log_file.sync()

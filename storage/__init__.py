@@ -16,6 +16,7 @@ Read in this order:
     state.py, producers.py         epochs and idempotence, remembered from the log itself
     derived.py, tail.py            keeping all that at hand: in files for closed segments, in memory for the last
     segments.py, partition_log.py  the pieces put together, and the locks
+    manifest.py, cuts.py           noticing a segment that has gone; keeping what a follower cuts
     binary_format.py, packed.py    the fast format
     cleaner.py, compaction.py      retention and compaction
     tools/                         dump, verify and repair

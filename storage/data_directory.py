@@ -2,7 +2,7 @@
 
 <data>/__broker/lock            held by the one process that may use the directory
 <data>/__broker/identity.json   format version, node id, directory id and cluster id
-<data>/__broker/reserve         room that is held back, so that a broker can start on a full disk
+<data>/__broker/reserve         room that is held back, so that a broker can start on a full disk (guarded_disk.py)
 <data>/__broker/raft/           the metadata log and its snapshot
 <data>/<topic>/partition-<n>/   a PartitionLog
 """
@@ -11,16 +11,17 @@ import contextlib
 import json
 import os
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from storage import system
 from storage.disk import Disk
 from storage.errors import StorageError
+from storage.guarded_disk import GuardedDisk
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 OWN_DIRECTORY = "__broker"
-_RESERVE, _RESERVE_BYTES = "reserve", 256 << 10
 
 
 class DirectoryLock:
@@ -40,18 +41,20 @@ class DirectoryLock:
 
 
 class DataDirectory:
-    """Creates or opens `path` for node `node_id`, and locks it. Raises StorageError, with the way out, if it cannot."""
+    """Creates or opens `path` for node `node_id`, and locks it. Raises StorageError, with the way out, if it cannot.
 
-    def __init__(self, path: Path, node_id: int, disk: Disk) -> None:
+    Everything in it is to be written through `self.disk`, which tells `on_gone` if the directory goes away.
+    """
+
+    def __init__(self, path: Path, node_id: int, disk: Disk, on_gone: Callable[[str], None] = lambda why: None) -> None:
         self.path = path
         self.own_path = path / OWN_DIRECTORY
         self.raft_path = self.own_path / "raft"
-        self.disk = disk
         try:
             disk.make_directory(self.own_path)
             self._lock = DirectoryLock(path)
             try:
-                disk.remove(self.own_path / _RESERVE)
+                self.disk = GuardedDisk(disk, self.own_path, on_gone)
                 self._identity = self._load_identity(node_id)
             except BaseException:
                 self._lock.release()
@@ -88,13 +91,15 @@ class DataDirectory:
         return note
 
     def write_note(self, name: str, note: dict[str, Any]) -> None:
-        self.disk.write_atomically(self.own_path / name, json.dumps(note, indent=1).encode() + b"\n")
+        data = json.dumps(note, indent=1).encode() + b"\n"
+        self.disk.with_reserve(lambda: self.disk.write_atomically(self.own_path / name, data))
 
-    def keep_reserve(self) -> None:
-        """Hold back some room, which the next start gives up. Starting takes a few writes, and a broker that could not
-        start on a full disk could not delete a topic to make room either."""
+    def look_after(self) -> None:
+        """Call this now and then: it notices a directory that has gone even if nothing is written, and tops up the
+        reserve."""
         with contextlib.suppress(OSError):
-            self.disk.write_atomically(self.own_path / _RESERVE, bytes(_RESERVE_BYTES), sync=False)
+            self.disk.check_in_place()
+            self.disk.fill_reserve()
 
     def close(self) -> None:
         self._lock.release()
@@ -102,16 +107,19 @@ class DataDirectory:
     def _load_identity(self, node_id: int) -> dict[str, Any]:
         identity: dict[str, Any] | None = self.read_note("identity.json")
         if identity is not None:
-            if identity.get("format_version") != FORMAT_VERSION:
+            if identity.get("format_version") not in (1, FORMAT_VERSION):
                 raise StorageError(
                     f"{self.path} has format version {identity.get('format_version')}, and this Mini-Kafka reads "
-                    f"version {FORMAT_VERSION}; upgrade Mini-Kafka, or choose another --data-dir"
+                    f"versions 1 to {FORMAT_VERSION}; upgrade Mini-Kafka, or choose another --data-dir"
                 )
             if identity.get("node_id") != node_id:
                 raise StorageError(
                     f"{self.path} belongs to node {identity.get('node_id')}, not node {node_id}; "
                     f"start with --node-id {identity.get('node_id')}, or choose another --data-dir"
                 )
+            # Version 2 only adds to version 1, as it runs. But an older release would not keep the additions true.
+            if identity["format_version"] != FORMAT_VERSION:
+                identity = self._save_identity({**identity, "format_version": FORMAT_VERSION})
             # Without its Raft files a node has forgotten its votes, which makes it a new directory.
             if self.disk.exists(self.raft_path) and self.disk.names(self.raft_path) and "directory_id" in identity:
                 return {"cluster_id": None, **identity}

@@ -146,13 +146,3 @@ def shortened(segment: LogSegment, summary: Summary) -> CorruptLogError:
 
 def overlapping(earlier: Path, next_offset: int, later: Path) -> CorruptLogError:
     return CorruptLogError(later, 0, f"{earlier.name} already holds offsets up to {next_offset - 1}")
-
-
-def missing_segments(disk: Disk, directory: Path) -> list[CorruptLogError]:
-    """A state file outlives its segment only before the log's start, where retention leaves one."""
-    bases = base_offsets(disk, directory)
-    return [
-        CorruptLogError(segment_path(directory, base), 0, "the file is missing, but its .state is there")
-        for base in sorted(set(base_offsets(disk, directory, ".state")).difference(bases))
-        if not bases or base > bases[0]
-    ]

@@ -5,11 +5,21 @@ fills up, or forgets whatever was not synced. Failures are plain `OSError`s here
 """
 
 import contextlib
+import errno
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from storage import system
+from storage.errors import UncertainWriteError
+
+
+def is_out_of_room(error: Exception) -> bool:
+    """Whether a full disk is behind `error`, and nothing worse: a failed fsync must never be tried again."""
+    cause = error if isinstance(error, OSError) else error.__cause__
+    is_full = isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT)
+    return is_full and not isinstance(error, UncertainWriteError)
 
 
 class AppendFile:
@@ -49,6 +59,22 @@ class AppendFile:
 class Disk:
     """The real file system."""
 
+    # These four do nothing here. A broker's `GuardedDisk` gives them their meaning.
+
+    is_abandoned = False  # the data directory has gone, that has been reported, and every change now fails
+
+    def check_in_place(self) -> None:
+        """Raise OSError if the data directory is no longer the one that was opened."""
+
+    def check_appendable(self) -> None:
+        """Raise OSError if records may not be appended now, even to a file that is already open."""
+
+    def with_reserve(self, write: Callable[[], None]) -> None:
+        """Call `write`. If it fails for lack of room, call it again with room that was held back."""
+        write()
+
+    # Files
+
     def open_append(self, path: Path) -> AppendFile:
         """Open `path`, creating it if need be. A new name is durable only after `sync_directory`."""
         return AppendFile(self, path)
@@ -78,7 +104,7 @@ class Disk:
         """The inode and size of the file that has this name now, if any does."""
         try:
             found = os.stat(path)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return None
         return found.st_ino, found.st_size
 

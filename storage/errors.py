@@ -24,6 +24,23 @@ class CorruptLogError(Exception):
         self.reason = reason
 
 
+class LostRecordsError(CorruptLogError):
+    """Segments that the log once had are missing, or an older copy has overwritten one."""
+
+    def __str__(self) -> str:
+        return (
+            f"LOST records in {self.path.parent}: {self.reason}. Stop the broker, then restore the files, or accept "
+            f"the loss with: python3 -m storage repair {self.path.parent}"
+        )
+
+
+class SegmentChangedError(CorruptLogError, StorageError):
+    """A segment of an open log is no longer the file that the log wrote. The next start judges what is there now."""
+
+    def __str__(self) -> str:
+        return f"{self.path} {self.reason}. Stop the broker, put the file back if you can, and start it again"
+
+
 class InvalidRecordError(ValueError):
     """A record, as JSON or as packed bytes, does not have the documented form."""
 

@@ -138,7 +138,10 @@ class PartitionLog:
                 self._roll(self.log_end)
 
     def truncate(self, offset: int) -> None:
-        """Drop every batch that ends after `offset`. Only a follower does this, to agree with its leader."""
+        """Drop every batch that ends after `offset`. Only a follower does this, to agree with its leader.
+
+        A copy of what is dropped stays beside the log: see cuts.py.
+        """
         if offset < self.log_end:
             with self._rewriting() as segments:
                 if offset < self.log_start:
@@ -154,9 +157,20 @@ class PartitionLog:
     def close(self) -> None:
         """Sync, and let go of every file. The directory may then be removed."""
         with self._write_lock, self._files_lock:
-            self._closed = True
+            was_open, self._closed = not self._closed, True
         with self.cleaning, self._write_lock:
             self._writer.close()
+            if was_open:
+                self._segments.manifest.update(self.synced_end)
+
+    def check_files(self) -> None:
+        """Raise SegmentChangedError if a segment has been tampered with, and bring the manifest up to date.
+
+        A broker calls this about once a second, so that it notices even if nobody reads or writes.
+        """
+        with self.segments() as segments:
+            segments.check_files()
+            segments.manifest.update(self.synced_end)
 
     def __enter__(self) -> "PartitionLog":
         return self

@@ -9,6 +9,7 @@ import logging
 from pathlib import Path
 
 from storage.batch import Damage
+from storage.disk import is_out_of_room
 from storage.json_format import JsonBatch
 from storage.segment import LogSegment, UnreadableTail
 from storage.tail import Tail
@@ -29,7 +30,12 @@ def recover_active(tail: Tail) -> None:
     except UnreadableTail as rest:
         if not is_torn(segment, rest.damage):
             raise
-        cut_tail(segment, rest.whole_up_to)
+        try:
+            cut_tail(segment, rest.whole_up_to)
+        except OSError as error:
+            if not is_out_of_room(error):
+                raise
+            _drop_tail(segment, rest.whole_up_to)
     _settle(segment)
 
 
@@ -73,6 +79,16 @@ def spare_name(segment: LogSegment, suffix: str) -> Path:
     """An unused name beside the segment, such as 0000000000.log.1.torn."""
     names = (segment.path.with_name(f"{segment.path.name}.{number}{suffix}") for number in itertools.count(1))
     return next(name for name in names if not segment.disk.exists(name))
+
+
+def _drop_tail(segment: LogSegment, position: int) -> None:
+    """On a full disk there is no room for a copy. The tail was never acknowledged, and the rest must be served."""
+    with segment.disk.open_append(segment.path) as file:
+        file.truncate(position)
+        file.sync()
+    log.warning("recovery: cut a torn tail of %d bytes from %s; the disk has no room for a copy",
+                segment.size - position, segment.path)  # fmt: skip
+    segment.size = position
 
 
 def _only_zeros_from(segment: LogSegment, position: int) -> bool:

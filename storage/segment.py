@@ -40,7 +40,13 @@ class LogSegment:
     """The records from `base_offset` up to the next segment's, in one file that only ever grew at its end."""
 
     def __init__(
-        self, disk: Disk, directory: Path, base_offset: int, batch_type: type[StoredBatch], gate: Gate = NO_GATE
+        self,
+        disk: Disk,
+        directory: Path,
+        base_offset: int,
+        batch_type: type[StoredBatch],
+        gate: Gate = NO_GATE,
+        size: int | None = None,
     ) -> None:
         self.disk = disk
         self.base_offset = base_offset
@@ -48,7 +54,8 @@ class LogSegment:
         self.path = segment_path(directory, base_offset)
         self.index_path = self.path.with_suffix(".index")
         self.state_path = self.path.with_suffix(".state")
-        self.size = disk.size(self.path)  # readers stop here, so they never see a write in progress
+        self.size = disk.size(self.path) if size is None else size  # readers stop here, and see no write in progress
+        self.inode: int | None = None  # known while a log has it open
         self._gate = gate
 
     def batches(self, position: int = 0, first_read: int = _CHUNK) -> Iterator[tuple[int, StoredBatch]]:

@@ -1,7 +1,8 @@
 """A partition's directory: its segments in order.
 
 The last segment is active, and its index is in memory (tail.py). Each of the others is closed, and has an `.index` and
-a `.state` file (derived.py). Every change is made in an order that leaves a whole log if a crash cuts it short.
+a `.state` file (derived.py). The manifest names them all (manifest.py). Every change is made in an order that leaves a
+whole log if a crash cuts it short.
 
 Nothing here locks: `PartitionLog` does.
 """
@@ -16,10 +17,12 @@ from pathlib import Path
 
 from storage.batch import StoredBatch
 from storage.config import LogConfig
-from storage.derived import DerivedFiles, missing_segments
+from storage.cuts import MAX_CUT_BYTES, keep_cut
+from storage.derived import DerivedFiles
 from storage.disk import Disk
-from storage.errors import CorruptLogError
+from storage.errors import CorruptLogError, LostRecordsError, SegmentChangedError
 from storage.index import ENTRY, IndexBuilder, OffsetIndex, start_for_time
+from storage.manifest import Manifest, find_losses
 from storage.recovery import recover_active
 from storage.segment import Gate, LogSegment, base_offsets, segment_path
 from storage.state import LogState
@@ -27,7 +30,9 @@ from storage.tail import Tail
 
 log = logging.getLogger("storage")
 
-SCRATCH_NAME = re.compile(r"[0-9]{10,19}\.(log|index|state|log\.[0-9]+\.[a-z]+)\.tmp")
+SCRATCH_NAME = re.compile(r"([0-9]{10,19}\.(log|index|state|log\.[0-9]+\.[a-z]+)|manifest-[0-9]+\.txt)\.tmp")
+CHECKED_AT_ONCE = 50  # closed segments, by one call of `check_files`
+_LOSSES_NAMED = 5
 
 
 class Segments:
@@ -37,8 +42,7 @@ class Segments:
         self._disk, self._directory, self._config, self._gate = disk, directory, config, gate
         self.cuts = 0  # truncations and restarts so far: whoever lets go of the lock can tell if there was one
         disk.make_directory(directory)
-        for error in missing_segments(disk, directory):
-            raise error
+        _refuse_losses(disk, directory, config)
         for name in filter(SCRATCH_NAME.fullmatch, disk.names(directory)):  # left by a crash
             disk.remove(directory / name)
         if (index := outlived_index(disk, directory)) is not None:
@@ -48,6 +52,9 @@ class Segments:
         self._derived = DerivedFiles(disk, directory, self.all, config.index_interval)
         self.all += [self._open(base) for base in base_offsets(disk, directory)] or [self._create(0)]
         self._recover()
+        self._next_to_check = 0
+        self.manifest = Manifest(disk, directory, self.all)
+        self.manifest.update(self.builder.next_offset)
 
     @property
     def active(self) -> LogSegment:
@@ -75,6 +82,7 @@ class Segments:
 
     def scan(self, number: int, offset: int, last_wanted: int, max_bytes: int) -> Iterator[tuple[int, StoredBatch]]:
         """One segment's batches that end after `offset`, with their positions: an index lookup, then a short scan."""
+        self._check_file(self.all[number])
         try:
             batches = self._from_index_entry(number, offset, last_wanted, max_bytes)
         except CorruptLogError:
@@ -103,6 +111,13 @@ class Segments:
     def state_before(self, number: int) -> LogState:
         return self._derived.state_before(number)
 
+    def check_files(self) -> None:
+        """Look at the active segment's file, and at the next few closed ones in turn."""
+        start = self._next_to_check if self._next_to_check < len(self.all) - 1 else 0
+        self._next_to_check = start + CHECKED_AT_ONCE
+        for segment in {self.active, *self.all[start : self._next_to_check]}:
+            self._check_file(segment)
+
     # Growing
 
     def note_appended(self, batches: list[StoredBatch]) -> None:
@@ -124,6 +139,7 @@ class Segments:
     def finish_roll(self, segment: LogSegment) -> None:
         self.all.append(segment)
         self._tail = self._tail.rolled(segment, IndexBuilder(segment.base_offset, self._config.index_interval))
+        self.manifest.add(segment)
 
     # Shrinking
 
@@ -132,31 +148,28 @@ class Segments:
         self.cuts += 1
         number = self.number_holding(offset)
         position, _ = next(self.scan(number, offset, offset, 1), (self.all[number].size, None))
-        while len(self.all) > number + 1:
-            self.remove(len(self.all) - 1)
-        self._remove_derived(self.active)
-        with self._disk.open_append(self.active.path) as file:
-            file.truncate(position)
-            file.sync()
-        self.active.size = position
+        self._keep_from(offset)
+        if later := self.all[number + 1 :]:
+            self.manifest.strike_out(later)
+        self._cut_at(number, position)
         self._recover(self._tail.rewound(self.active, position))
+        self.manifest.update(self.builder.next_offset)
 
     def restart_at(self, offset: int) -> None:
         """Drop everything. The next record will have `offset`."""
         self.cuts += 1
+        self._keep_from(offset)
+        self.manifest.strike_out(self.all)
         self._derived.remove_states_before(self.all[0].base_offset)
-        for segment in reversed(self.all):
-            self._remove_derived(segment)
-            self._disk.remove(segment.path)
-            self._disk.sync_directory(self._directory)
-        self.all[:] = [self._create(offset)]
+        self._cut_at(0, 0)
+        self._disk.rename(self.active.path, segment_path(self._directory, offset))  # a new file would need room
+        self.all[:] = [self._open(offset)]
         self._recover()
+        self.manifest.add(self.active)
 
     def remove(self, number: int) -> None:
-        self._remove_derived(self.all[number])
-        self._disk.remove(self.all[number].path)
-        del self.all[number]
-        self._disk.sync_directory(self._directory)
+        self.manifest.strike_out([self.all[number]])
+        self._delete(number)
 
     def remove_first(self) -> None:
         """Drop the oldest segment. Its state file stays, as the memory of the epochs and producers before the start."""
@@ -165,6 +178,7 @@ class Segments:
         if self._disk.exists(first.state_path):  # it is not, on a full disk, and deleting is the cure for that
             with self._disk.open_append(first.state_path) as file:
                 file.sync()  # from now on it cannot be rebuilt
+        self.manifest.strike_out([first])
         self._disk.remove(first.index_path)
         self._disk.remove(first.path)
         del self.all[0]
@@ -175,8 +189,7 @@ class Segments:
     def replace(self, number: int, rewritten: Path, builder: IndexBuilder) -> None:
         """Swap a synced, compacted file in for a closed segment. A crash leaves the one or the other."""
         state = self.state_before(number + 1)
-        segment = self._open(self.all[number].base_offset)  # a new object, so that nothing cached applies to it
-        segment.size = self._disk.size(rewritten)
+        segment = self._open(self.all[number].base_offset, rewritten)  # a new object: nothing cached applies to it
         self._remove_derived(self.all[number])
         self._disk.rename(rewritten, segment.path)
         self.all[number] = segment
@@ -184,6 +197,34 @@ class Segments:
         self._derived.save(segment, builder, state)
 
     # Inside
+
+    def _check_file(self, segment: LogSegment) -> None:
+        """Raise SegmentChangedError if someone has deleted, replaced or resized it. The active one may be growing."""
+        expected = segment.size  # first, since an append raises it only after writing
+        inode, size = self._disk.identity(segment.path) or (None, 0)
+        if inode != segment.inode or size < expected or (size > expected and segment is not self.active):
+            self._disk.check_in_place()  # if the whole data directory has gone, that is the thing to report
+            fate = "deleted" if inode is None else "replaced or changed"
+            raise SegmentChangedError(segment.path, 0, f"was {fate} while the broker was running")
+
+    def _keep_from(self, offset: int) -> None:
+        if offset < self.builder.next_offset:
+            keep_cut(self._disk, self._directory, self.batches_from(offset, self.builder.next_offset, MAX_CUT_BYTES))
+
+    def _cut_at(self, number: int, position: int) -> None:
+        while len(self.all) > number + 1:
+            self._delete(len(self.all) - 1)
+        self._remove_derived(self.active)
+        with self._disk.open_append(self.active.path) as file:
+            file.truncate(position)
+            file.sync()
+        self.active.size = position
+
+    def _delete(self, number: int) -> None:
+        self._remove_derived(self.all[number])
+        self._disk.remove(self.all[number].path)
+        del self.all[number]
+        self._disk.sync_directory(self._directory)
 
     def _recover(self, checkpoint: Tail | None = None) -> None:
         """Work out the state and the active segment's index from the files."""
@@ -212,8 +253,14 @@ class Segments:
             raise CorruptLogError(segment.path, start, f"offset {entry[0]} was written here, and is here no longer")
         return itertools.chain(first, batches)
 
-    def _open(self, base_offset: int) -> LogSegment:
-        return LogSegment(self._disk, self._directory, base_offset, self._config.batch_type, self._gate)
+    def _open(self, base_offset: int, file: Path | None = None) -> LogSegment:
+        """`file` is for one that is about to be renamed into the segment's place."""
+        segment = LogSegment(self._disk, self._directory, base_offset, self._config.batch_type, self._gate, size=0)
+        identity = self._disk.identity(file or segment.path)
+        if identity is None:
+            raise FileNotFoundError(f"{file or segment.path} is missing")
+        segment.inode, segment.size = identity
+        return segment
 
     def _create(self, base_offset: int) -> LogSegment:
         path = segment_path(self._directory, base_offset)
@@ -232,8 +279,16 @@ class Segments:
         segment.remove_derived()
 
 
+def _refuse_losses(disk: Disk, directory: Path, config: LogConfig) -> None:
+    if losses := find_losses(disk, directory, config.batch_type):
+        named = [f"{loss.path.name} {loss.text}" for loss in losses[:_LOSSES_NAMED]]
+        if len(losses) > _LOSSES_NAMED:
+            named.append(f"`verify` lists {len(losses) - _LOSSES_NAMED} more")
+        raise LostRecordsError(losses[0].path, 0, "; ".join(named))
+
+
 def outlived_index(disk: Disk, directory: Path) -> Path | None:
-    """An index that reaches past the end of the log: the only trace that a deleted or emptied last segment leaves."""
+    """An index that reaches past the end of the log: the only trace that an emptied last segment leaves."""
     logs, indexes = base_offsets(disk, directory), base_offsets(disk, directory, ".index")
     if not indexes or (logs and indexes[-1] < logs[-1]):
         return None

@@ -44,6 +44,7 @@ class SegmentWriter:
         try:
             if self._fsync and size + len(data) - self._synced[0] > MAX_UNSYNCED:
                 self.sync()
+            self._disk.check_appendable()
             self._check_untouched(size)
             opened = self._open_for_writing()
         except (OSError, UncertainWriteError) as error:
@@ -130,6 +131,7 @@ class SegmentWriter:
                     if self._kept_open is not None:
                         self._kept_open.sync()
                     else:
+                        self._disk.size(self._path)  # fails if it was deleted; opening it would make an empty one
                         with self._disk.open_append(self._path) as file:
                             file.sync()
                     return

@@ -17,6 +17,7 @@ from broker.metadata.model import Proposal, Topic
 from broker.names import name_problem
 from storage import LogConfig, PartitionLog, StorageError
 from storage.data_directory import OWN_DIRECTORY, DataDirectory
+from storage.manifest import MANIFEST_NAME
 from storage.marks import MARK_FILE, REPAIRED_FILE, Mark, detect_format, read_mark, write_mark
 from storage.segment import Gate, base_offsets
 
@@ -36,7 +37,11 @@ class PartitionDirectories:
         return self._data.path / topic / f"partition-{number}"
 
     def exists(self, topic: str, number: int) -> bool:
-        return self._disk.exists(self.path(topic, number))
+        """An emptied directory counts as none: not even a manifest is left to say what it held."""
+        try:
+            return bool(self._disk.names(self.path(topic, number)))
+        except OSError:
+            return self._disk.exists(self.path(topic, number))
 
     # At start
 
@@ -137,6 +142,9 @@ class PartitionDirectories:
         for name in reversed(self._disk.names(path)):  # newest first leaves a log with no hole
             if name[0].isdigit():
                 self._disk.rename(path / name, aside / name)
+        self._disk.sync_directory(path)
+        for name in filter(MANIFEST_NAME.fullmatch, self._disk.names(path)):  # last: until now, it tells of any hole
+            self._disk.rename(path / name, aside / name)
         self._disk.remove(path / REPAIRED_FILE)
         self._disk.sync_directory(path)
         return aside

@@ -30,7 +30,7 @@ def send_proposals(replicas: ReplicaSet, store: MetadataStore, controller: Contr
 
 
 class Cleaning:
-    """Each replica cleans its own log, below its own high watermark."""
+    """Each replica cleans its own log, below its own high watermark. First it checks its files."""
 
     def __init__(self, replicas: ReplicaSet, stopping: threading.Event) -> None:
         self._replicas, self._stopping = replicas, stopping
@@ -38,6 +38,7 @@ class Cleaning:
         self._failing: set[Replica] = set()
 
     def clean_all(self) -> None:
+        self._check_files()
         self._cleaners = {
             replica: self._cleaners.get(replica) or Cleaner(replica.log)
             for replica in self._replicas.all()
@@ -54,6 +55,16 @@ class Cleaning:
                 if replica not in self._failing and replica.state is not None:
                     log.error("%s: cannot clean the log, and will keep trying: %s", replica.name, error)
         self._failing = failing
+
+    def _check_files(self) -> None:
+        for replica in self._replicas.all():
+            try:
+                if replica.log is not None and replica.problem is None:
+                    replica.log.check_files()
+            except CorruptLogError as problem:
+                replica.note_problem(problem)
+            except StorageError:
+                pass  # closed just now, or the disk cannot say; the next round asks again
 
 
 def _needs_cleaning(replica: Replica) -> bool:

@@ -11,6 +11,7 @@ from storage.batch import StoredBatch
 from storage.config import FORMATS
 from storage.disk import Disk
 from storage.errors import StorageError
+from storage.manifest import read_manifests
 from storage.marks import detect_format, format_of, read_mark
 from storage.segment import BASE_OFFSET, LogSegment, base_offsets, segment_path
 
@@ -45,7 +46,8 @@ def find_targets(path: Path) -> list[Target]:
         if not path.is_file() or not (path.suffix in DERIVED_SUFFIXES or ".log" in path.name.lower()):
             raise StorageError(f"{path} is not a file of a log; {_EXPECTED}")
         return [Target(path.parent, path)]
-    if _partition_number(path.resolve()) >= 0 or any(base_offsets(Disk(), path, end) for end in (".log", ".state")):
+    has_segments = any(base_offsets(Disk(), path, suffix) for suffix in (".log", ".state"))
+    if _partition_number(path.resolve()) >= 0 or has_segments or read_manifests(Disk(), path):
         return [Target(path)]
     for pattern in ("partition-*", "*/partition-*", "*/*/partition-*"):  # a topic, a broker, a local cluster
         if found := [one for one in path.glob(pattern) if _partition_number(one) >= 0 and one.is_dir()]:

@@ -17,11 +17,11 @@ from storage.data_directory import OWN_DIRECTORY, DirectoryLock
 from storage.disk import Disk
 from storage.errors import StorageError
 from storage.json_format import JsonBatch, wide_encoding
+from storage.manifest import Manifest
 from storage.marks import REPAIRED_FILE, format_of
 from storage.progress import Progress
 from storage.recovery import cut_tail, spare_name
 from storage.segment import LogSegment, base_offsets, segment_path
-from storage.state import decode_state
 from storage.tools.files import Target, partition_format
 from storage.tools.verify import Finding, Kind, Verification
 
@@ -74,6 +74,8 @@ class Repair:
                 self._write(base, own + strays[base])
         if self.changed:
             self._disk.sync_directory(self._directory)
+            segments = [self._open(base) for base in base_offsets(self._disk, self._directory)]
+            Manifest(self._disk, self._directory, segments).strike_out([])  # it now names what is left
 
     def _settle(self, finding: Finding) -> None:
         """Put right what needs no rewriting."""
@@ -89,9 +91,9 @@ class Repair:
             kept = cut_tail(segment, finding.position)
             self._say(f"{path}: cut a torn tail of {size} bytes, kept as {kept.name}")
         elif finding.kind is Kind.LOST:
-            stored = decode_state(self._disk.read(path.with_suffix(".state")))
-            whole = f", with offsets {int(path.stem)} to {stored[0].next_offset - 1}" if stored else ""
-            self._drop(f"{path}: {finding.text}" if self._disk.exists(path) else f"{path} is missing{whole}")
+            self._drop(f"{path}: {finding.text}")
+            if not base_offsets(self._disk, self._directory):  # all are gone; keep the place where the log starts
+                self._disk.open_append(path).close()
             self._disk.remove(path.with_suffix(".index"))
             self._disk.remove(path.with_suffix(".state"))
         else:

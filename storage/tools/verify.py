@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
-from storage.derived import missing_segments, shortened
+from storage.derived import shortened
 from storage.disk import Disk
 from storage.errors import CorruptLogError
 from storage.index import ENTRY, IndexBuilder, OffsetIndex
+from storage.manifest import find_losses
 from storage.progress import Progress
 from storage.recovery import is_torn
 from storage.segment import LogSegment, UnreadableTail, base_offsets, segment_path
@@ -20,7 +21,7 @@ from storage.tools.files import Target, base_offset_of, open_segment, partition_
 
 class Kind(enum.Enum):
     DAMAGED = "damaged"  # a segment holds something that a broker refuses
-    LOST = "lost"  # a segment, or the end of one, is gone: only its state file tells of it
+    LOST = "lost"  # a segment, or the end of one, is gone: only the manifest or its state file tells of it
     TORN = "torn tail"
     STALE = "stale"  # a derived or scratch file
     IGNORED = "ignored"
@@ -58,6 +59,8 @@ class Verification:
         for finding in self._check_directory():
             if finding in again and (target.file is None or finding.path.stem == target.file.stem):
                 self.findings.append(finding)
+        # A state file and the manifest may tell of the same loss. The manifest, which comes later, is more exact.
+        self.findings = list({(finding.kind, finding.path): finding for finding in self.findings}.values())
 
     def _add_segment(self, path: Path, next_base: int | None) -> None:
         try:
@@ -90,8 +93,10 @@ class Verification:
     def _check_directory(self) -> Iterator[Finding]:
         disk, directory = Disk(), self._directory
         bases = base_offsets(disk, directory)
-        for error in missing_segments(disk, directory):
-            yield Finding(Kind.LOST, error.path, error.reason)
+        lost = find_losses(disk, directory, self._batch_type)
+        for loss in lost:
+            yield Finding(Kind.LOST, loss.path, f"it {loss.text}")
+        bases = sorted({*bases, *(int(loss.path.stem) for loss in lost)})  # their other files are not merely stale
         for base in sorted(set(base_offsets(disk, directory, ".index")).difference(bases)):
             yield Finding(Kind.STALE, segment_path(directory, base, ".index"), _segment_gone(base, bases))
         before_start = [base for base in base_offsets(disk, directory, ".state") if bases and base < bases[0]]

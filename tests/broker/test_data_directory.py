@@ -1,5 +1,6 @@
 """What a broker makes of the data directory that it finds, and of a disk that misbehaves."""
 
+import contextlib
 import json
 import shutil
 import sys
@@ -8,6 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from broker import KafkaServer, StartError
+from storage.__main__ import main as storage_tool
+from storage.guarded_disk import RESERVE_BYTES
+from tests.storage.logs import snapshot
 from tests.support.brokers import Brokers, wait_until
 from tests.support.disks import FaultyDisk
 
@@ -119,7 +123,7 @@ def test_damage_that_a_read_finds_names_its_line_and_ends_writes(single, talk):
     ("remove", "warning"),
     [
         (lambda path: shutil.rmtree(path.parent), "orders/0 has no directory"),
-        (lambda path: path.unlink(), "describes records that are gone"),
+        (lambda path: [file.unlink() for file in list(path.parent.iterdir())], "orders/0 has no directory"),
         (lambda path: path.write_bytes(b""), "describes records that are gone"),
     ],
 )
@@ -132,6 +136,102 @@ def test_records_deleted_by_hand_are_warned_of_at_the_next_start(single, talk, c
     remove(segment(single))
     single.start()
     assert warning in caplog.text and "group g has committed offset 1 of orders/0, which ends at 0" in caplog.text
+
+
+@pytest.mark.parametrize("stored_as", ["json", "binary"])
+def test_a_missing_segment_is_reported_and_nothing_is_served_until_repair_accepts_it(single, talk, caplog, stored_as):
+    talk.ok(f"CREATE_TOPIC small segment_bytes=1 format={stored_as}")
+    for value in "abc":
+        talk.ok(f"PRODUCE small 0 {value}")
+    single.stop()
+    directory = segment(single, "small").parent
+    for path in list(directory.glob("0000000001.*")):
+        path.unlink()
+    single.start()
+    assert "LOST" in caplog.text and "offsets 1 to 1" in caplog.text
+    for line in ("FETCH small 0 0", "FETCH small 0 2", "PRODUCE small 0 d"):
+        refusal = single.ask(line)
+        assert refusal.code == "CORRUPT_LOG" and "offsets 1 to 1" in refusal["message"]
+    single.stop()
+    assert storage_tool(["repair", str(directory)]) == 0
+    single.start()
+    assert single.ok("FETCH small 0 0").values == ["a", "c"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows itself refuses to remove an open file")
+@pytest.mark.parametrize("traffic", ["a read", pytest.param("none", marks=pytest.mark.slow)])
+def test_a_segment_deleted_under_the_broker_is_noticed_without_a_write(single, talk, traffic):
+    talk.ok("PRODUCE orders 0 a")
+    segment(single).unlink()
+    if traffic == "none":
+        wait_until(lambda: talk.ok("STATS")["damaged"])
+    refusal = talk.ask("FETCH orders 0 0")
+    assert refusal.code == "STORAGE_ERROR"
+    assert "0000000000.log was deleted while the broker was running" in refusal["message"]
+    assert talk.ok("STATS")["damaged"] == ["orders/0"]
+
+
+def copy_over(path):
+    shutil.copytree(path, path.with_name("copy"))
+    shutil.copytree(path.with_name("copy"), path, dirs_exist_ok=True, copy_function=shutil.copyfile)
+
+
+def swap_for_a_copy(path):
+    shutil.copytree(path.rename(path.with_name("moved")), path)
+
+
+REMOVALS = {
+    "deleted": shutil.rmtree,
+    "moved": lambda path: path.rename(path.with_name("moved")),
+    "only __broker": lambda path: shutil.rmtree(path / "__broker"),
+    "swapped for a copy": swap_for_a_copy,
+    "copied over": copy_over,
+}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows itself refuses to remove an open file")
+@pytest.mark.parametrize(
+    "then", ["CREATE_TOPIC more", "PRODUCE orders 0 b", "stop", pytest.param("nothing", marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize("remove", REMOVALS.values(), ids=REMOVALS)
+def test_a_broker_whose_directory_goes_away_halts_and_writes_nothing_more(single, talk, caplog, remove, then):
+    talk.ok("PRODUCE orders 0 a")
+    broker = single.servers[1].broker
+    with broker.data.disk._reserve_lock, broker.replicas.all()[0].log.segments():  # no chore is in mid-write
+        remove(single.data_dir())
+    before = snapshot(single.directory)
+    if then not in ("stop", "nothing"):
+        with contextlib.suppress(ConnectionError):
+            assert talk.ask(then).code != "OK"
+    if then != "stop":
+        wait_until(lambda: broker.failure)
+    single.stop()
+    [line] = [record.getMessage() for record in caplog.records if record.levelname in ("WARNING", "ERROR")]
+    assert "halts" in line and "was deleted, moved or replaced while the broker was running" in line
+    assert snapshot(single.directory) == before
+    single.start()
+    single.ok("CREATE_TOPIC more")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows itself refuses to remove an open file")
+def test_a_second_broker_at_the_same_path_is_not_written_into(single, talk):
+    talk.ok("PRODUCE orders 0 first")
+    shutil.rmtree(single.data_dir())
+    with Brokers(single.directory) as second:
+        second.ok("CREATE_TOPIC orders")
+        second.ok("PRODUCE orders 0 other")
+        with contextlib.suppress(ConnectionError):
+            assert talk.ask("DELETE_TOPIC orders").code != "OK"
+        single.stop()
+        second.restart()
+        assert second.ok("FETCH orders 0 0").values == ["other"]
+
+
+def test_no_snapshot_is_left_where_the_other_raft_files_were_deleted(single, talk):
+    talk.ok("PRODUCE orders 0 kept")
+    shutil.rmtree(single.data_dir() / "__broker" / "raft")
+    single.restart()
+    assert single.ok("FETCH orders 0 0").values == ["kept"]
 
 
 def test_a_damaged_topic_can_still_be_deleted(single, talk):
@@ -176,18 +276,41 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers(faulty):
     assert brokers.ok("FETCH orders 0 0").values == ["before", "after"]
 
 
-def test_a_start_on_a_full_disk_lives_on_the_room_that_was_held_back(tmp_path):
-    class TightDisk(FaultyDisk):
-        def remove(self, path):
-            self.full = self.full and not (path.name == "reserve" and path.stat().st_size >= 200_000)
-            super().remove(path)
+def fill_up(brokers):
+    """Produce until refused, and then commit offsets until refused."""
+    with brokers.talk() as talk:
+        for size in (50_000, 1000):
+            while (answer := talk.ask("PRODUCE orders 0 " + "x" * size)).code == "OK":
+                pass
+        assert answer.code == "STORAGE_ERROR"
+        offset = 0
+        while (answer := talk.ask(f"COMMIT_OFFSET g orders 0 {offset % 2}")).code == "OK":
+            offset += 1
+        assert answer.code == "STORAGE_ERROR"
 
-    with Brokers(tmp_path) as brokers:
+
+@pytest.mark.parametrize(("killed", "starts"), [(True, 3), pytest.param(False, 160, marks=pytest.mark.slow)])
+def test_a_full_disk_never_stops_a_start_a_read_or_a_deletion(tmp_path, monkeypatch, killed, starts):
+    """160 starts that each used up a block of the reserve would leave none of it."""
+    disk = FaultyDisk()
+    disk.capacity = tmp_path, RESERVE_BYTES + 200_000
+    with Brokers(tmp_path, disks={1: disk}) as brokers:
         brokers.ok("CREATE_TOPIC orders")
-        brokers.disks[1] = TightDisk()
-        brokers.disks[1].full = True
-        brokers.restart()
+        brokers.ok("PRODUCE orders 0 first")
+        for _ in range(starts):
+            fill_up(brokers)
+            if killed:  # no snapshot at the end, and a write half made
+                monkeypatch.setattr(brokers.servers[1].broker.raft, "_halted", True)
+            brokers.stop()
+            if killed:
+                with segment(brokers).open("ab") as file:
+                    file.write(b'{"offset":')
+            brokers.start()
+            assert brokers.ok("FETCH orders 0 0 1").values == ["first"]
+        fill_up(brokers)
         brokers.ok("DELETE_TOPIC orders")
+        brokers.ok("CREATE_TOPIC fresh")
+        brokers.ok("PRODUCE fresh 0 room")
 
 
 def test_a_broker_that_finds_no_room_at_all_says_so(faulty):

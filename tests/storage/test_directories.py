@@ -1,6 +1,9 @@
 """The data directory, a partition's marks, and what differs between systems."""
 
+import contextlib
+import itertools
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,10 +11,11 @@ from pathlib import Path
 import pytest
 
 from storage import StorageError
-from storage.data_directory import DataDirectory
+from storage.data_directory import FORMAT_VERSION, DataDirectory
 from storage.disk import Disk
 from storage.marks import Mark, detect_format, read_mark, write_mark
 from tests.storage.logs import fill, flipped
+from tests.support.disks import Crash
 
 ROOT = Path(__file__).parents[2]
 
@@ -27,7 +31,7 @@ def test_a_data_directory_has_one_user_at_a_time(tmp_path):
 @pytest.mark.parametrize(
     ("text", "advice"),
     [
-        (json.dumps({"format_version": 2}), "upgrade Mini-Kafka"),
+        (json.dumps({"format_version": FORMAT_VERSION + 1}), "upgrade Mini-Kafka"),
         (json.dumps({"format_version": 1, "node_id": 3}), "start with --node-id 3"),
         ("{", "is damaged"),
     ],
@@ -38,6 +42,24 @@ def test_a_data_directory_that_is_not_this_nodes_is_refused_and_left_unlocked(tm
     for _ in range(2):
         with pytest.raises(StorageError, match=advice):
             DataDirectory(tmp_path, 1, Disk())
+
+
+def test_format_1_becomes_format_2_and_keeps_its_identity_wherever_a_crash_comes(tmp_path, disk):
+    for number in itertools.count(1):
+        path = shutil.copytree(ROOT / "tests" / "fixtures" / "format-1" / "single", tmp_path / str(number))
+        file = path / "__broker" / "identity.json"
+        before = json.loads(file.read_text())
+        disk.crash_at(number)
+        with contextlib.suppress(Crash):
+            DataDirectory(path, 1, disk).close()
+        finished = not disk.crashed
+        disk.power_cut()
+        if not finished:
+            DataDirectory(path, 1, Disk()).close()
+        assert before["format_version"] == 1 and json.loads(file.read_text()) == {**before, "format_version": 2}
+        if finished:
+            break
+    assert number > 3
 
 
 def test_a_data_directory_that_cannot_be_made_is_explained(tmp_path):

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from storage import LogConfig, compaction, producers, writer
+from storage import LogConfig, compaction, cuts, producers, writer
 from storage.binary_format import BinaryBatch
 from storage.json_format import JsonBatch
 from storage.record import Origin, Records
@@ -38,6 +38,8 @@ def test_the_figures_and_field_names_are_current():
         f"`index_interval` | {LogConfig().index_interval} ",
         f"never more than {writer.MAX_UNSYNCED >> 20} MiB",
         f"Up to {compaction.SMALL_LOG >> 20} MiB",
+        f"the first {cuts.MAX_CUT_BYTES >> 20} MiB",
+        f"its last {cuts.KEPT_CUTS}.",
         f"{compaction.MAX_KEYS:,} keys",
         f"{producers.REMEMBERED_PRODUCERS:,} producers",
         *(f"`{name}`" for name in Summary._fields),

@@ -1,6 +1,7 @@
 """Appending, reading, rolling, indexing and truncating, on a disk that behaves."""
 
 import random
+import shutil
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -203,7 +204,8 @@ def test_start_up_reads_only_the_active_segment_and_one_state_file(open_log, dis
     disk.bytes_read.clear()
     open_log()
     *_, closed, active = segment_files(directory)
-    assert set(disk.bytes_read) == {active, active.with_suffix(".index"), closed.with_suffix(".state")}
+    manifest = directory / "manifest-60.txt"
+    assert set(disk.bytes_read) == {active, active.with_suffix(".index"), closed.with_suffix(".state"), manifest}
     assert disk.bytes_read[active] <= active.stat().st_size + 1
 
 
@@ -302,7 +304,8 @@ def test_truncating_from_a_checkpoint_equals_reading_everything_again(open_log, 
             origin = Origin(rng.randrange(3), epoch, 0) if rng.random() < 0.5 else ANONYMOUS
             log.append_batches([NewBatch(Records([None] * 2, [b"x"] * 2), origin)], epoch, rng.randrange(1000))
         log.truncate(max(0, log.log_end - rng.randrange(14)))
-        assert memory(log) == memory(open_log(index_interval=3))
+        copy = shutil.copytree(directory, directory.with_name(f"copy-{epoch}"))
+        assert memory(log) == memory(open_log(copy, index_interval=3))
 
 
 @pytest.mark.parametrize("rolled", [False, True])
@@ -315,4 +318,5 @@ def test_truncating_near_the_end_reads_only_near_the_end(open_log, disk, monkeyp
     disk.bytes_read.clear()
     log.truncate(980)
     assert log.log_end == 980
-    assert disk.bytes_read.total() < 5000
+    [kept] = log.directory.glob("*.cut")
+    assert disk.bytes_read.total() < 5000 + kept.stat().st_size

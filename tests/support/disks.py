@@ -2,6 +2,7 @@
 
 disk.full = True                      one short write, then ENOSPC until it is set back
 disk.fail_sync = lambda path: True    fsyncs of these files and directories fail with EIO
+disk.capacity = (directory, bytes)    ENOSPC once the files under it take so much, in blocks; deleting makes room
 disk.max_write = 3                    no write takes more bytes than this
 disk.windows = True                   a file that is open cannot be renamed, replaced or removed
 with disk.stalled(prefix) as stall:   fsyncs at or under `prefix` block; `stall.reached` is set by the first
@@ -21,6 +22,8 @@ from collections import Counter
 from pathlib import Path
 
 from storage.disk import AppendFile, Disk
+
+BLOCK = 4096
 
 
 class Crash(BaseException):
@@ -71,6 +74,7 @@ class FaultyDisk(Disk):
     def __init__(self):
         self.fail_sync = lambda path: False
         self.max_write = None
+        self.capacity = None
         self.windows = False
         self.operations = 0  # changes attempted: creations, writes, truncations, fsyncs, renames and removals
         self.syncs = Counter()  # these three are by path
@@ -144,6 +148,10 @@ class FaultyDisk(Disk):
                 if not self._room_for_a_short_write or len(data) == 1:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 self._room_for_a_short_write, data = False, half
+            if self.capacity and data:
+                data = data[: self._room(descriptor)]
+                if not data:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             return os.write(descriptor, data[: self.max_write])
 
     def sync_file(self, path, descriptor):
@@ -218,6 +226,13 @@ class FaultyDisk(Disk):
         if self.crashed or self.operations == self._crash_at:
             self.crashed = True
             raise Crash
+
+    def _room(self, descriptor):
+        """How many more bytes this file can take: the free blocks, and the rest of its own last one."""
+        directory, capacity = self.capacity
+        sizes = [os.path.getsize(os.path.join(at, name)) for at, _, names in os.walk(directory) for name in names]
+        free = capacity // BLOCK - sum(-(-size // BLOCK) for size in sizes)
+        return max(0, free) * BLOCK + -os.fstat(descriptor).st_size % BLOCK
 
     def _step_needing_room(self):
         self._step()
