@@ -9,8 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from broker import KafkaServer, StartError
+from broker.kafka.errors import Code
+from client.commands import KafkaCommand
+from client.connection import Connection
+from client.errors import MiniKafkaError
 from storage.__main__ import main as storage_tool
 from storage.guarded_disk import RESERVE_BYTES
+from tests.broker.kafka.wire import Wire
 from tests.storage.logs import snapshot
 from tests.support.brokers import Brokers, wait_until
 from tests.support.disks import FaultyDisk
@@ -152,6 +157,10 @@ def test_a_missing_segment_is_reported_and_nothing_is_served_until_repair_accept
     for line in ("FETCH small 0 0", "FETCH small 0 2", "PRODUCE small 0 d"):
         refusal = single.ask(line)
         assert refusal.code == "CORRUPT_LOG" and "offsets 1 to 1" in refusal["message"]
+    with Connection("127.0.0.1", single.port, protocol="binary") as binary, pytest.raises(MiniKafkaError, match="LOST"):
+        binary.call(KafkaCommand.FETCH, topic="small", partition=0, offset=0)
+    with Wire(single.port) as kafka:
+        assert kafka.fetch("small", {0: 0})[0]["error"] == Code.CORRUPT_MESSAGE
     single.stop()
     assert storage_tool(["repair", str(directory)]) == 0
     single.start()
