@@ -1,6 +1,7 @@
 """One segment file, and how to read it. Writing is in writer.py."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -52,11 +53,17 @@ class LogSegment:
         self.base_offset = base_offset
         self.batch_type = batch_type
         self.path = segment_path(directory, base_offset)
-        self.index_path = self.path.with_suffix(".index")
-        self.state_path = self.path.with_suffix(".state")
         self.size = disk.size(self.path) if size is None else size  # readers stop here, and see no write in progress
         self.inode: int | None = None  # known while a log has it open
         self._gate = gate
+
+    @functools.cached_property
+    def index_path(self) -> Path:
+        return self.path.with_suffix(".index")
+
+    @functools.cached_property
+    def state_path(self) -> Path:
+        return self.path.with_suffix(".state")
 
     def batches(self, position: int = 0, first_read: int = _CHUNK) -> Iterator[tuple[int, StoredBatch]]:
         """Each batch from `position` on, checked, with its own position. Raises CorruptLogError on reaching damage."""
