@@ -28,7 +28,7 @@ from broker.replication.replica_set import ReplicaSet
 from broker.replication.upkeep import Cleaning, send_proposals
 from broker.threads import Background, after
 from client.errors import MiniKafkaError
-from raft import RaftNode, RaftStatus
+from raft import RaftNode, RaftRecord, RaftStatus
 from raft.errors import VotersChangedError
 from raft.store import become_sole_voter
 from storage import CorruptLogError, StorageError
@@ -55,7 +55,7 @@ class KafkaBroker:
         self.counters = Counters()
         self.turns: dict[str, Iterator[int]] = {}  # by topic id: whose turn it is for a record without a key
         self.faults = Faults(set(config.voters) - {config.node_id})
-        self.data = DataDirectory(Path(config.data_dir), config.node_id, disk or Disk())
+        self.data = DataDirectory(Path(config.data_dir), config.node_id, disk or Disk(), self.halt)
         try:
             self.identity = Identity(config, self.data, lambda node: self.raft.forget_peer(node))
             self.backups = BackupDetector(config, self.data, self.identity, lambda: self.raft.saved_state(), self.halt)
@@ -67,7 +67,7 @@ class KafkaBroker:
             self.raft: RaftNode = RaftNode(
                 config.node_id, config.voters, self.data.raft_path, self.transport, self.store,
                 timing=config.timing.raft, disk=self.data.disk, snapshot_every=config.snapshot_every,
-                on_change=self._on_raft_change,
+                on_change=self._on_raft_change, may_use_reserve=_may_use_reserve,
             )  # fmt: skip
         except BaseException as error:
             self.data.close()
@@ -143,7 +143,8 @@ class KafkaBroker:
         if self.config.clustered:
             propose = functools.partial(send_proposals, self.replicas, self.store, self.controller, timing.beat)
             background.repeat("isr", propose, timing.beat / 20)
-        self.data.keep_reserve()
+        self.data.look_after()
+        background.repeat("disk", self.data.look_after, _CLEAN_EVERY)
         self.ready.set()
         self.store.wake()
 
@@ -246,4 +247,12 @@ class KafkaBroker:
 
 
 def storage_refusal(problem: CorruptLogError | StorageError) -> MiniKafkaError:
-    return MiniKafkaError("CORRUPT_LOG" if isinstance(problem, CorruptLogError) else "STORAGE_ERROR", str(problem))
+    return MiniKafkaError("STORAGE_ERROR" if isinstance(problem, StorageError) else "CORRUPT_LOG", str(problem))
+
+
+def _may_use_reserve(record: RaftRecord) -> bool:
+    """On a full disk, the room that was held back is for starting, for choosing leaders, and for making more room."""
+    if record.type == "no_op":
+        return not record.data  # a new controller's; one with a ticket is a client's
+    starting = ("admit_directory", "create_cluster", "keep_one_broker", "register_broker")
+    return record.type in (*starting, "broker_down", "change_partitions", "delete_topic")

@@ -1,6 +1,7 @@
 """One segment file, and how to read it. Writing is in writer.py."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -40,16 +41,29 @@ class LogSegment:
     """The records from `base_offset` up to the next segment's, in one file that only ever grew at its end."""
 
     def __init__(
-        self, disk: Disk, directory: Path, base_offset: int, batch_type: type[StoredBatch], gate: Gate = NO_GATE
+        self,
+        disk: Disk,
+        directory: Path,
+        base_offset: int,
+        batch_type: type[StoredBatch],
+        gate: Gate = NO_GATE,
+        size: int | None = None,
     ) -> None:
         self.disk = disk
         self.base_offset = base_offset
         self.batch_type = batch_type
         self.path = segment_path(directory, base_offset)
-        self.index_path = self.path.with_suffix(".index")
-        self.state_path = self.path.with_suffix(".state")
-        self.size = disk.size(self.path)  # readers stop here, so they never see a write in progress
+        self.size = disk.size(self.path) if size is None else size  # readers stop here, and see no write in progress
+        self.inode: int | None = None  # known while a log has it open
         self._gate = gate
+
+    @functools.cached_property
+    def index_path(self) -> Path:
+        return self.path.with_suffix(".index")
+
+    @functools.cached_property
+    def state_path(self) -> Path:
+        return self.path.with_suffix(".state")
 
     def batches(self, position: int = 0, first_read: int = _CHUNK) -> Iterator[tuple[int, StoredBatch]]:
         """Each batch from `position` on, checked, with its own position. Raises CorruptLogError on reaching damage."""

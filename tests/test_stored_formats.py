@@ -1,7 +1,8 @@
 """Data that a release stored opens, whole, in every later one. Never regenerate a fixture: add one.
 
 In format-1/, `single` has a snapshot and Raft records after it, `cluster` has three nodes, and `tickets` has
-tickets in both its snapshot and its log; all ended by kill -9.
+tickets in both its snapshot and its log; all ended by kill -9. format-2/ has the same `single` and `cluster`, each
+killed twice, and with a fenced member.
 """
 
 import shutil
@@ -20,8 +21,9 @@ def test_the_current_format_has_a_fixture():
 
 
 @pytest.mark.parametrize(("kind", "nodes"), [("single", 1), ("cluster", 3)])
-def test_format_1_opens_whole(tmp_path, kind, nodes):
-    shutil.copytree(FIXTURES / "format-1" / kind, tmp_path / "data" / ("node-1" if nodes == 1 else ""))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_each_format_opens_whole(tmp_path, version, kind, nodes):
+    shutil.copytree(FIXTURES / f"format-{version}" / kind, tmp_path / "data" / ("node-1" if nodes == 1 else ""))
     with Brokers(tmp_path / "data", nodes) as brokers:
 
         def at_leader(topic, line):
