@@ -11,6 +11,7 @@ import pytest
 
 from broker.sim import __main__ as command_line
 from broker.sim import simulate
+from broker.sim.run import Run
 from tests.broker.rules.planted import PLANTED
 
 ROOT = Path(__file__).parents[3]
@@ -43,11 +44,27 @@ def test_every_rule_holds_for_many_more_seeds():
         assert result.failure is None, result.report
 
 
+def test_a_broker_that_is_told_to_stop_while_it_is_paused_is_running_again_after_the_faults():
+    run = Run(1)
+    for machine in run.cluster.machines.values():
+        machine.start()
+    run._await(run._missing_broker)
+    machine = run.cluster.machines[1]
+    run.faults._pause(machine)
+    run.faults._stop(machine)
+    run.faults.end()
+    run.world.run(5)
+    run._await(run._missing_broker)
+    assert machine.runs == 2
+
+
 def test_the_runs_meet_every_kind_of_fault_and_recovery():
     text = "\n".join(line for seed in range(40) for line in result_of(seed).trace)
     faults = ["crashes", "is stopped", "paused", "cut around", "cut from", "loses power", "loses orders", "bit flips"]
     faults += ["fail its fsyncs", "empty one", "copies nothing", "stalls", "leaves"]
+    faults += ["gets an old copy", "restored from a backup", "oldest segment"]
     recoveries = ["cuts back", "starts over", "aside", "new data directory", "are now []", "installs", "timed out"]
+    recoveries += ["the logs end at different offsets"]
     assert [sign for sign in [*faults, *recoveries, "lets go", "now has"] if sign not in text] == []
 
 
