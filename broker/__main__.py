@@ -7,10 +7,10 @@ import os
 import sys
 import threading
 
-from broker import launcher
-from broker.options import config_from, make_parser
+from broker.cli import launcher
+from broker.cli.options import config_from, make_parser
+from broker.cli.stop_request import StopRequest
 from broker.server import KafkaServer, StartError
-from broker.stop_request import StopRequest
 
 
 def main(arguments: list[str] | None = None) -> int:

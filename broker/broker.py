@@ -7,26 +7,26 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from broker.cluster.backups import BackupDetector
+from broker.cluster.controller_client import ControllerLink
+from broker.cluster.controller_server import ControllerOffice
 from broker.cluster.faults import Faults
 from broker.cluster.identity import Identity
-from broker.cluster.link import ControllerLink
-from broker.cluster.office import ControllerOffice
+from broker.cluster.lifecycle import Registration
+from broker.cluster.metadata_cache import MetadataStore
 from broker.cluster.peers import Peers
-from broker.cluster.registration import Registration
-from broker.cluster.store import MetadataStore
 from broker.cluster.transport import TcpTransport
 from broker.config import BrokerConfig, show_address
-from broker.counters import Counters
-from broker.gate import FairGate
-from broker.groups.service import GroupService
+from broker.groups.coordinator import GroupService
 from broker.metadata.model import Fields, Topic
 from broker.metadata.view import ClusterMetadata
-from broker.replication.directories import PartitionDirectories
-from broker.replication.fetcher import Fetcher
-from broker.replication.replica import Replica
-from broker.replication.replica_set import ReplicaSet
+from broker.replication.log_manager import PartitionDirectories
+from broker.replication.partition import Replica
+from broker.replication.replica_fetcher import Fetcher
+from broker.replication.replica_manager import ReplicaSet
 from broker.replication.upkeep import Cleaning, send_proposals
-from broker.threads import Background, after
+from broker.runtime.fair_lock import FairGate
+from broker.runtime.metrics import Counters
+from broker.runtime.threads import Background, after
 from client.errors import MiniKafkaError
 from raft import RaftNode, RaftRecord, RaftStatus
 from raft.errors import VotersChangedError

@@ -12,14 +12,14 @@ from broker.broker import KafkaBroker
 from broker.config import REQUEST_SECONDS
 from broker.handlers import handle
 from broker.handlers.registry import PendingReply, settle_pending
-from broker.session import Session
+from broker.handlers.session import Session
+from broker.runtime.threads import after
 from broker.sockets import receive_now
-from broker.threads import after
-from client import binary_codec
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
-from client.messages import Close, Event, Raw, Refusal, Reply, Request
-from client.text_codec import TextCodec
+from client.protocol import binary_codec
+from client.protocol.messages import Close, Event, Raw, Refusal, Reply, Request
+from client.protocol.text_codec import TextCodec
 from storage.segment import NO_GATE, Gate
 
 _SMALLEST_BUFFER, _LARGEST_BUFFER = 4 << 10, 1 << 20

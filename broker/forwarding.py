@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from broker.broker import KafkaBroker
-from broker.threads import remaining
+from broker.runtime.threads import remaining
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
 from storage.record import Records

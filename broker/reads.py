@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from broker.broker import KafkaBroker, storage_refusal
 from broker.config import REQUEST_SECONDS
-from broker.replication.replica import Replica
-from broker.threads import after, remaining
+from broker.replication.partition import Replica
+from broker.runtime.threads import after, remaining
 from client.errors import MiniKafkaError, quoted
 from storage import CorruptLogError, OffsetOutOfRangeError, StorageError
 from storage.batch import StoredBatch

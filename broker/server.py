@@ -16,9 +16,9 @@ from broker.config import BrokerConfig, show_address
 from broker.connection import ClientConnection
 from broker.dashboard.server import Dashboard
 from broker.kafka.connection import serve_kafka
-from broker.threads import after, remaining
+from broker.runtime.threads import after, remaining
 from client.errors import MiniKafkaError
-from client.text_codec import TextCodec
+from client.protocol.text_codec import TextCodec
 from storage import StorageError
 from storage.disk import Disk
 from storage.system import raise_open_file_limit

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from broker.broker import KafkaBroker, storage_refusal
-from broker.replication.replica import Replica
-from broker.threads import remaining
+from broker.replication.partition import Replica
+from broker.runtime.threads import remaining
 from client.errors import MiniKafkaError
 from storage import StorageError
 from storage.batch import NewBatch
 from storage.errors import SequenceError, StaleProducerError, UncertainWriteError
-from storage.packed import PackedRecords
+from storage.formats.packed import PackedRecords
 from storage.partition_log import Appended
 from storage.record import Records
 

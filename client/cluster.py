@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError, closed_error, timed_out
-from client.messages import Reply
 from client.pool import Address, ConnectionPool, parse_addresses
+from client.protocol.messages import Reply
 from client.tickets import Tickets
 
 RETRY_SECONDS = 0.1

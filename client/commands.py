@@ -7,7 +7,8 @@ command, add a member here and a handler in the broker. A number is never change
 from enum import Enum
 from typing import Any
 
-from client.arguments import (
+from client.errors import MiniKafkaError, bad_request, did_you_mean, quoted
+from client.protocol.arguments import (
     BYTES,
     RECORDS,
     Argument,
@@ -26,7 +27,6 @@ from client.arguments import (
     required,
     rest,
 )
-from client.errors import MiniKafkaError, bad_request, did_you_mean, quoted
 from storage.record import MAX_BATCH_RECORDS, MAX_NUMBER
 
 MIB = 1 << 20

@@ -7,12 +7,12 @@ import threading
 import time
 from typing import Any
 
-from client.binary_codec import BinaryClientCodec
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
-from client.messages import Reply
 from client.process import reset_after_fork
-from client.text_codec import TextClientCodec
+from client.protocol.binary_codec import BinaryClientCodec
+from client.protocol.messages import Reply
+from client.protocol.text_codec import TextClientCodec
 
 DEFAULT_PORT = 9092
 PROTOCOLS = ("text", "binary")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from client.cluster import TopicPartition
 from client.errors import MiniKafkaError
-from client.messages import Reply
+from client.protocol.messages import Reply
 from storage.record import Headers
 
 _MADE_AT_ONCE = 100  # at least, so that a program that takes one record at a time does not pay for each alone

@@ -17,7 +17,7 @@ from client.commands import MIB, KafkaCommand
 from client.connection import Connection
 from client.cursor import Cursor, Fetched, Run
 from client.errors import MiniKafkaError
-from client.messages import Reply
+from client.protocol.messages import Reply
 from storage.record import MAX_BATCH_RECORDS
 
 _FIRST_FETCH_BYTES = MIB // 4  # small after a seek, for a quick first record, and then growing

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from client.commands import KafkaCommand
 from client.connection import DEFAULT_PORT, Connection, check_protocol
 from client.errors import MiniKafkaError, closed_error
-from client.messages import Reply
 from client.process import Flag
+from client.protocol.messages import Reply
 
 SEND_TIMEOUT = 10.0
 SUSPECT_SECONDS = 10.0

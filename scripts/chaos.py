@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # so that it ru
 from chaos_run.history import check
 from chaos_run.run import Run, Stuck
 
-from broker.options import Parser, number
+from broker.cli.options import Parser, number
 from client import MiniKafkaError
 
 try:

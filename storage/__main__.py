@@ -11,9 +11,9 @@ from pathlib import Path
 
 from storage.disk import Disk
 from storage.errors import StorageError
-from storage.progress import Progress
 from storage.tools.dump import Dump
 from storage.tools.files import Target, base_offset_of, find_targets
+from storage.tools.progress import Progress
 from storage.tools.repair import Repair, keeping_brokers_out
 from storage.tools.verify import Verification
 

@@ -7,7 +7,7 @@ from itertools import accumulate, groupby, repeat
 from typing import ClassVar, NamedTuple
 
 from storage.errors import InvalidRecordError
-from storage.packed import PackedRecords
+from storage.formats.packed import PackedRecords
 from storage.record import (
     ANONYMOUS,
     MAX_BATCH_RECORDS,

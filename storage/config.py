@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from storage.batch import StoredBatch
-from storage.binary_format import BinaryBatch
-from storage.json_format import JsonBatch
+from storage.formats.binary_format import BinaryBatch
+from storage.formats.json_format import JsonBatch
 
 FORMATS: dict[str, type[StoredBatch]] = {"json": JsonBatch, "binary": BinaryBatch}
 MAX_SEGMENT_BYTES = 2 << 30  # the index holds 32-bit positions

@@ -6,10 +6,10 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from storage.binary_format import MAGIC
 from storage.config import FORMATS
 from storage.disk import Disk
-from storage.json_format import wide_encoding
+from storage.formats.binary_format import MAGIC
+from storage.formats.json_format import wide_encoding
 from storage.segment import base_offsets, segment_path
 
 MARK_FILE = "partition.json"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from storage.batch import Damage
 from storage.disk import is_out_of_room
-from storage.json_format import JsonBatch
+from storage.formats.json_format import JsonBatch
 from storage.segment import LogSegment, UnreadableTail
 from storage.tail import Tail
 from storage.writer import MAX_UNSYNCED

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from broker.options import make_parser
-from storage.json_format import JsonBatch
+from broker.cli.options import make_parser
+from storage.formats.json_format import JsonBatch
 from tests.support.brokers import ROOT, Brokers, ProcessBroker
 from tests.support.sessions import run_sessions
 

@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 
-from broker.ports import free_ports
+from broker.cli.ports import free_ports
 from tests.support.brokers import ROOT, ask
 
 MAY_IMPORT = {"storage": set(), "raft": {"storage"}, "client": {"storage"}, "broker": {"storage", "raft", "client"}}

@@ -10,11 +10,11 @@ from broker.cluster.faults import Faults
 from broker.cluster.identity import Identity
 from broker.config import REQUEST_SECONDS, BrokerConfig
 from broker.metadata.model import Fields
-from broker.threads import after, remaining
+from broker.runtime.threads import after, remaining
 from client.commands import KafkaCommand
 from client.connection import Connection
 from client.errors import MiniKafkaError
-from client.messages import Reply
+from client.protocol.messages import Reply
 
 _IDLE_CONNECTIONS = 8
 _SLICE = 0.25  # how often a waiting caller asks whether the answer still matters

@@ -13,7 +13,7 @@ from broker.cluster.identity import Identity
 from broker.cluster.peers import Peers
 from broker.config import BrokerConfig
 from broker.metadata.model import Fields
-from broker.threads import Background
+from broker.runtime.threads import Background
 from client.commands import KafkaCommand
 from client.connection import Connection
 

@@ -14,7 +14,7 @@ from broker.dashboard.survey import ask_peer
 from broker.dashboard.timeline import Timeline
 from broker.dashboard.view import QUESTIONS
 from broker.metadata.model import Fields
-from broker.threads import after
+from broker.runtime.threads import after
 from client.errors import MiniKafkaError, bad_request, did_you_mean, quoted
 from storage.record import MAX_NUMBER
 

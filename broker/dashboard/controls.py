@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from broker.broker import KafkaBroker
 from broker.handlers import handle
 from broker.handlers.registry import PendingReply, settle_pending
+from broker.handlers.session import Session
 from broker.metadata.model import Fields
-from broker.session import Session
 from client.commands import KafkaCommand
 from client.connection import Connection
 from client.errors import MiniKafkaError, bad_request
-from client.messages import Refusal, Reply, Request
-from client.text_codec import TextCodec
+from client.protocol.messages import Refusal, Reply, Request
+from client.protocol.text_codec import TextCodec
 
 log = logging.getLogger("broker")
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from broker.broker import KafkaBroker
-from broker.counters import LATENCY_BOUNDS
 from broker.dashboard.state import copy_metadata, lag_of
 from broker.reads import bounds
-from broker.replication.replica import Replica
+from broker.replication.partition import Replica
+from broker.runtime.metrics import LATENCY_BOUNDS
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

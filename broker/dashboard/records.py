@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from broker.broker import KafkaBroker, storage_refusal
 from broker.metadata.model import Fields
 from broker.reads import Bounds, bounds
-from broker.threads import after
+from broker.runtime.threads import after
 from client.errors import MiniKafkaError
-from client.messages import Reply
+from client.protocol.messages import Reply
 from storage import CorruptLogError, KafkaRecord, OffsetOutOfRangeError, PartitionLog, StorageError
-from storage.inspect import locate, segment_table
-from storage.record_json import bytes_field
+from storage.formats.record_json import bytes_field
+from storage.tools.inspect import locate, segment_table
 
 MOST_SHOWN = 1024  # bytes of a key, a value or a header
 _MOST_HEADERS = 16

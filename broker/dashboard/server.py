@@ -14,7 +14,7 @@ from broker.dashboard import web
 from broker.dashboard.api import Api
 from broker.dashboard.guards import Guards
 from broker.dashboard.timeline import Timeline
-from broker.threads import after, remaining
+from broker.runtime.threads import after, remaining
 from client.errors import MiniKafkaError
 
 log = logging.getLogger("broker")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from broker.broker import KafkaBroker
 from broker.dashboard.view import own_view
 from broker.metadata.model import Fields
-from broker.threads import after
+from broker.runtime.threads import after
 from client.errors import MiniKafkaError
 
 _WAIT = 0.25  # for a peer that answered last time. A later answer is kept for the next survey.

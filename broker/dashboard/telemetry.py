@@ -4,9 +4,9 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from broker.counters import LATENCY_BOUNDS
 from broker.dashboard.survey import Answer
 from broker.metadata.model import Fields
+from broker.runtime.metrics import LATENCY_BOUNDS
 
 _RATES = ("records_in", "records_out", "bytes_in", "bytes_out", "requests")
 _EVERY = 0.9  # so that every second poll takes one, even if it comes a little early

@@ -11,10 +11,10 @@ from urllib.parse import parse_qsl
 from broker.dashboard.api import Api, Response, as_json
 from broker.dashboard.guards import Guards
 from broker.metadata.model import Fields
-from broker.threads import after, remaining
+from broker.runtime.threads import after, remaining
 from client.errors import MiniKafkaError, bad_request, quoted
 from storage.errors import InvalidRecordError
-from storage.record_json import loads
+from storage.formats.record_json import loads
 
 log = logging.getLogger("broker")
 

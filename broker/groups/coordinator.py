@@ -1,157 +1,151 @@
-"""The records about groups. A `check_` function refuses; its partner changes, and cannot fail."""
+"""What a broker does for group members. It forwards to the controller, and answers from its own copy of the outcome."""
 
-from broker.groups.group import Group, Member, unknown_member
+import contextlib
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Sequence
+
+from broker.cluster.controller_client import ControllerLink
+from broker.cluster.metadata_cache import MetadataStore
+from broker.config import REQUEST_SECONDS, BrokerConfig
+from broker.groups import changes as group_changes
+from broker.groups.assignors import TopicPartition
 from broker.metadata.model import Fields
-from broker.metadata.tickets import client_of
-from broker.metadata.view import ClusterMetadata
-from client.errors import MiniKafkaError, bad_request
+from broker.metadata.names import check_name
+from broker.metadata.tickets import Ticket, with_ticket
+from broker.runtime.threads import after, remaining
+from client.errors import MiniKafkaError
+
+_HANG_UP_CHECK = 0.25
 
 
-def check_join(metadata: ClusterMetadata, data: Fields) -> None:
-    for topic in data["topics"]:
-        metadata.topic(topic)
-    _check_letter_case(metadata, data["group"])
-    group = metadata.groups.get(data["group"])
-    if group:
-        group.check_instance(data["member"], data.get("instance"), may_take_over=not data.get("rejoin"))
-    if group and group.members.keys() - {data["member"]} and data["assignor"] not in (None, group.assignor):
-        raise bad_request(f"the members of {group.name} use assignor={group.assignor}; ask for that, or for none")
+class GroupService:
+    def __init__(self, config: BrokerConfig, store: MetadataStore, controller: ControllerLink) -> None:
+        self._config, self._store, self._controller = config, store, controller
+        self._lock = threading.Lock()
+        self._connections: set[str] = set()
+
+    def join(
+        self, group: str, member: str, topics: Sequence[str], deadline: float, *, session_ms: int | None,
+        assignor: str | None = None, connection: str | None = None, keep: Iterable[TopicPartition] | None = None,
+        ticket: Ticket | None = None, instance: str | None = None, rejoin: bool = False,
+    ) -> Fields:  # fmt: skip
+        """Returns the member's view. It lives for `session_ms` after each heartbeat, or else as long as `connection`.
+
+        With `keep`, the member also lets go of what must move and is not listed there.
+        """
+        check_name("group", group)
+        check_name("member", member)
+        data: Fields = {**_who(group, member, instance), "topics": list(topics), "session_ms": session_ms}
+        data |= {"assignor": assignor, "connection": connection if session_ms is None else None}
+        if keep is not None:
+            data["keep"] = sorted(keep)
+        if rejoin:
+            data["rejoin"] = True
+        self._controller.change("join_group", with_ticket(data, ticket), deadline)
+        return self.view(group, member, instance)
+
+    def heartbeat(
+        self, group: str, member: str, generation: int | None, deadline: float, let_go: bool = True,
+        instance: str | None = None,
+    ) -> Fields:  # fmt: skip
+        """Two steps, so that NO_CONTROLLER always means that the member still has what it had."""
+        data = {**_who(group, member, instance), "generation": generation}
+        self._controller.ask("heartbeat", data, deadline)
+        with self._store.changed:
+            group_changes.check_member(self._store.metadata, data)
+            releasable = self._store.metadata.groups[group].releasable(member, generation)
+        if let_go and releasable:
+            self._controller.change("let_go", data, deadline)
+        return self.view(group, member, instance)
+
+    def heartbeat_until_change(
+        self, group: str, member: str, generation: int | None, wait: float, abandoned: Callable[[], bool],
+        instance: str | None = None,
+    ) -> Fields:  # fmt: skip
+        """Wait up to `wait` seconds for a generation other than the given one, or else the present one.
+
+        The wait is spent at this broker, which heartbeats for the member meanwhile. So the controller holds no thread
+        for it.
+        """
+        until, known = after(wait), self._generation(group) if generation is None else generation
+        while True:
+            view = self.heartbeat(group, member, generation, after(REQUEST_SECONDS), instance=instance)
+            if view["generation"] != known or not remaining(until):
+                return view
+            next_heartbeat = min(until, after(self._session(group, member) / 3))
+            while remaining(next_heartbeat) and self._generation(group) == known:
+                self._store.wait_for(
+                    lambda: self._generation(group) != known, min(next_heartbeat, after(_HANG_UP_CHECK))
+                )
+                if abandoned() or self._store.stopping.is_set():
+                    return view
+
+    def leave(
+        self, group: str, member: str, deadline: float, ticket: Ticket | None = None, instance: str | None = None
+    ) -> None:
+        data = {**_who(group, member, instance), "reason": "it left"}
+        self._controller.change("leave_group", with_ticket(data, ticket), deadline)
+
+    def commit(
+        self, group: str, offsets: Sequence[tuple[str, int, int]], member: str | None, generation: int | None,
+        deadline: float, *, ticket: Ticket | None = None, forward: bool = True, instance: str | None = None,
+    ) -> None:  # fmt: skip
+        """Without `forward`, a broker that is not the controller refuses with NO_CONTROLLER."""
+        check_name("group", group)
+        data = {**_who(group, member, instance), "offsets": list(offsets), "generation": generation}
+        change = self._controller.change if forward else self._controller.change_here
+        change("commit_offsets", with_ticket(data, ticket), deadline)
+
+    def offsets(self, group: str, deadline: float) -> dict[TopicPartition, int]:
+        """Every commit that has been acknowledged anywhere. A group that does not exist has none."""
+        self._controller.catch_up(deadline)
+        with self._store.changed:
+            found = self._store.metadata.groups.get(group)
+            return dict(found.offsets) if found else {}
+
+    def view(self, group: str, member: str, instance: str | None = None) -> Fields:
+        with self._store.changed:
+            group_changes.check_member(self._store.metadata, _who(group, member, instance))
+            return self._store.metadata.groups[group].view(member)
+
+    # Members that live as long as their connection
+
+    def open_connection(self) -> str:
+        connection = f"{self._config.node_id}/{secrets.token_hex(4)}"
+        with self._lock:
+            self._connections.add(connection)
+        return connection
+
+    def open_connections(self) -> list[str]:
+        """This broker's beat names these, and so keeps their members alive."""
+        with self._lock:
+            return sorted(self._connections)
+
+    def close_connection(self, connection: str) -> None:
+        with self._lock:
+            self._connections.discard(connection)
+        with self._store.changed:
+            groups = self._store.metadata.groups.values()
+            held = [
+                (g.name, name) for g in groups for name, member in g.members.items() if member.connection == connection
+            ]
+        deadline = after(REQUEST_SECONDS)
+        for group, name in held:
+            with contextlib.suppress(MiniKafkaError):  # then it times out instead
+                data = {"group": group, "member": name, "connection": connection, "reason": "its connection closed"}
+                self._controller.change("leave_group", data, deadline)
+
+    def _generation(self, group: str) -> int | None:
+        found = self._store.metadata.groups.get(group)
+        return found.generation if found else None
+
+    def _session(self, group: str, member: str) -> float:
+        found = self._store.metadata.groups.get(group)
+        known = found.members.get(member) if found else None
+        return known.session_ms / 1000 if known and known.session_ms else self._config.timing.connection_session
 
 
-def join(metadata: ClusterMetadata, data: Fields) -> None:
-    """Joining again is harmless, so a retry leaves no ghost.
-
-    It lets go of nothing, since a join that its sender gave up on may land when the member is reading again. Only a
-    Kafka client, whose protocol lets go by joining, sends `keep`: the partitions that it is still reading.
-    """
-    group = metadata.groups.setdefault(data["group"], Group(data["group"]))
-    name, topics = data["member"], sorted(set(data["topics"]))
-    assignor = data["assignor"] or (group.assignor if group.members else "sticky")
-    if name not in group.members:
-        group.members[name] = Member([], None, None, joined=group.generation + 1)
-        metadata.news.append(f"group {group.name}: {name} joins")
-    member = group.members[name]
-    member.session_ms, member.connection = data["session_ms"], data["connection"]
-    client = client_of(data)
-    new_instance = data.get("instance", member.instance) != member.instance
-    if new_instance:
-        if member.instance is not None:
-            metadata.news.append(f"group {group.name}: a newer {name} takes over, and the older one is fenced")
-        group.give_name(name, data["instance"])
-    new_process = new_instance or client != member.client
-    if new_process:  # granting all anew shuts out the old one's late commits
-        member.owned = dict.fromkeys(member.owned, group.generation + 1)
-    if new_process or (topics, assignor) != (member.topics, group.assignor) or member.joined > group.generation:
-        member.topics, group.assignor, member.client = topics, assignor, client
-        _rebalance(metadata, group)
-    if "keep" in data:
-        kept = {(topic, number) for topic, number in data["keep"]}
-        _release(metadata, group, name, [each for each in group.releasable(name, None) if each not in kept])
-
-
-def check_member(metadata: ClusterMetadata, data: Fields) -> None:
-    if data["group"] not in metadata.groups:
-        raise unknown_member(data["group"], data["member"])
-    group = metadata.groups[data["group"]]
-    group.check_instance(data["member"], data.get("instance"))
-    group.member(data["member"], data.get("generation"))
-
-
-def let_go(metadata: ClusterMetadata, data: Fields) -> None:
-    group = metadata.groups[data["group"]]
-    _release(metadata, group, data["member"], group.releasable(data["member"], data["generation"]))
-
-
-def check_leave(metadata: ClusterMetadata, data: Fields) -> None:
-    """An expiry or a closed connection names the member that it means, and spares a later one of the same name."""
-    check_member(metadata, data)
-    member = metadata.groups[data["group"]].members[data["member"]]
-    if (data.get("joined", member.joined), data.get("connection", member.connection)) != (
-        member.joined,
-        member.connection,
-    ):
-        raise unknown_member(data["group"], data["member"])
-
-
-def leave(metadata: ClusterMetadata, data: Fields) -> None:
-    group = metadata.groups[data["group"]]
-    del group.members[data["member"]]
-    metadata.news.append(f"group {group.name}: {data['member']} is gone ({data['reason']})")
-    _rebalance(metadata, group)
-
-
-def check_commit(metadata: ClusterMetadata, data: Fields) -> None:
-    """Checked as the commit is applied, so a commit that was overtaken by a rebalance on its way is refused."""
-    for topic, number, _ in data["offsets"]:
-        metadata.topic(topic).partition(number)
-    _check_letter_case(metadata, data["group"])
-    group = metadata.groups.get(data["group"])
-    if data["member"] is not None:
-        check_member(metadata, data)
-        for topic, number, _ in data["offsets"]:
-            metadata.groups[data["group"]].check_owner(data["member"], (topic, number), data["generation"])
-    elif group is not None and group.members:
-        raise _not_empty(group, "commit as one of them with member=, or wait until they have left")
-
-
-def commit(metadata: ClusterMetadata, data: Fields) -> None:
-    group = metadata.groups.setdefault(data["group"], Group(data["group"]))
-    group.offsets.update({(topic, number): offset for topic, number, offset in data["offsets"]})
-
-
-def check_delete(metadata: ClusterMetadata, data: Fields) -> None:
-    group = metadata.group(data["group"])
-    if group.members:
-        raise _not_empty(group, "they must leave first")
-
-
-def delete(metadata: ClusterMetadata, data: Fields) -> None:
-    del metadata.groups[data["group"]]
-    metadata.news.append(f"group {data['group']} is deleted")
-
-
-def topic_changed(metadata: ClusterMetadata, topic: str) -> None:
-    """A topic has been created, has grown or has been deleted. A deleted one takes its committed offsets along."""
-    for group in metadata.groups.values():
-        affected = any(topic in member.topics for member in group.members.values())
-        affected = affected or any(owned == topic for owned, _ in group.owners())
-        if topic not in metadata.topics:
-            group.offsets = {partition: offset for partition, offset in group.offsets.items() if partition[0] != topic}
-            for name, member in group.members.items():
-                group.release(name, [partition for partition in member.owned if partition[0] == topic])
-        if affected:
-            _rebalance(metadata, group)
-
-
-def drop_connections(metadata: ClusterMetadata, node: int) -> None:
-    """A broker has restarted, so the connections that it held are gone, and the members that lived with them."""
-    for group in metadata.groups.values():
-        for name, member in list(group.members.items()):
-            if member.connection is not None and member.connection.startswith(f"{node}/"):
-                leave(metadata, {"group": group.name, "member": name, "reason": "its broker restarted"})
-
-
-def _rebalance(metadata: ClusterMetadata, group: Group) -> None:
-    group.rebalance(metadata.partition_counts())
-    shares = ", ".join(f"{name} {len(member.target)}" for name, member in sorted(group.members.items()))
-    outcome = f"partitions for each member: {shares}" if shares else "no members"
-    metadata.news.append(f"group {group.name}: rebalance to generation {group.generation}; {outcome}")
-
-
-def _release(metadata: ClusterMetadata, group: Group, name: str, partitions: list[tuple[str, int]]) -> None:
-    if partitions:
-        group.release(name, partitions)
-        group.advance()
-        metadata.news.append(f"group {group.name}: {name} lets go of {len(partitions)} partition(s)")
-
-
-def _check_letter_case(metadata: ClusterMetadata, name: str) -> None:
-    if name not in metadata.groups:
-        for other in metadata.groups:
-            if other.lower() == name.lower():
-                raise bad_request(f"names must differ in more than letter case; did you mean the group {other!r}?")
-
-
-def _not_empty(group: Group, advice: str) -> MiniKafkaError:
-    members = ", ".join(sorted(group.members)[:10])
-    return MiniKafkaError("GROUP_NOT_EMPTY", f"group {group.name!r} has members ({members}); {advice}")
+def _who(group: str, member: str | None, instance: str | None) -> Fields:
+    who = {"group": group, "member": member}
+    return who if instance is None else {**who, "instance": instance}

@@ -8,11 +8,11 @@ import logging
 from broker.config import REQUEST_SECONDS
 from broker.handlers import cluster, general, groups, peers, records, topics  # noqa: F401 (they register themselves)
 from broker.handlers.registry import HANDLERS, Outcome
-from broker.session import Session
-from broker.threads import after
+from broker.handlers.session import Session
+from broker.runtime.threads import after
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
-from client.messages import Request
+from client.protocol.messages import Request
 
 log = logging.getLogger("broker")
 

@@ -1,10 +1,10 @@
 """Commands for looking at the cluster, and for breaking it. All answer from this node alone, even in a minority."""
 
 from broker.handlers.registry import handles
-from broker.session import Session
+from broker.handlers.session import Session
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
-from client.messages import Reply
+from client.protocol.messages import Reply
 
 _RAFT_LOG_PAGE = 1000
 

@@ -2,10 +2,10 @@
 
 from broker.cluster.identity import same_token
 from broker.handlers.registry import handles
-from broker.session import Session
+from broker.handlers.session import Session
 from client.commands import KafkaCommand, help_lines
 from client.errors import MiniKafkaError
-from client.messages import Reply
+from client.protocol.messages import Reply
 
 
 @handles(KafkaCommand.PING, needs_token=False, needs_metadata=False)

@@ -1,11 +1,11 @@
 """Commands about consumer groups and their offsets."""
 
+from broker.handlers.lag import partition_bounds
 from broker.handlers.registry import handles
-from broker.lag import partition_bounds
+from broker.handlers.session import Session
 from broker.metadata.tickets import Ticket, with_ticket
-from broker.session import Session
 from client.commands import KafkaCommand
-from client.messages import Reply
+from client.protocol.messages import Reply
 
 
 @handles(KafkaCommand.JOIN_GROUP)

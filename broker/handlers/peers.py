@@ -1,18 +1,18 @@
 """Commands that only other brokers send. HELP does not offer them, and a client's token does not open them."""
 
-from broker.cluster.office import OPERATIONS
+from broker.cluster.controller_server import OPERATIONS
 from broker.config import REQUEST_SECONDS
 from broker.dashboard.view import QUESTIONS
 from broker.handlers.cluster import fault
+from broker.handlers.lag import own_bounds
 from broker.handlers.registry import handles
-from broker.lag import own_bounds
+from broker.handlers.session import Session
 from broker.metadata.model import Fields
-from broker.replication.fetcher import answer_fetch
-from broker.session import Session
-from broker.threads import after
+from broker.replication.replica_fetcher import answer_fetch
+from broker.runtime.threads import after
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError, bad_request, quoted
-from client.messages import Reply
+from client.protocol.messages import Reply
 
 
 @handles(KafkaCommand.PEER_HELLO, needs_token=False, needs_metadata=False)

@@ -6,15 +6,15 @@ import secrets
 from broker import reads, writes
 from broker.forwarding import ForwardedWrite
 from broker.handlers.registry import PendingReply, handles
+from broker.handlers.session import Session
 from broker.metadata.model import Fields, Topic
-from broker.session import Session
 from client.commands import KafkaCommand
-from client.messages import Reply
 from client.partitioner import java_hash_partition
+from client.protocol.messages import Reply
 from storage.batch import NewBatch
-from storage.packed import PackedRecords
+from storage.formats.packed import PackedRecords
+from storage.formats.record_json import bytes_field
 from storage.record import ANONYMOUS, Origin, Records
-from storage.record_json import bytes_field
 
 
 @handles(KafkaCommand.PRODUCE)

@@ -9,7 +9,7 @@ from broker.metadata.model import Fields
 from broker.writes import Write, settle
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
-from client.messages import Reply
+from client.protocol.messages import Reply
 
 
 class PendingReply(NamedTuple):

@@ -4,12 +4,12 @@ from dataclasses import asdict
 from typing import Any
 
 from broker.handlers.registry import handles
+from broker.handlers.session import Session
+from broker.metadata.names import check_topic_name
 from broker.metadata.tickets import Ticket, with_ticket
-from broker.names import check_topic_name
-from broker.session import Session
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
-from client.messages import Reply
+from client.protocol.messages import Reply
 
 
 @handles(KafkaCommand.CREATE_TOPIC)

@@ -19,8 +19,8 @@ from broker.kafka.apis import BY_KEY, HEADER, Api
 from broker.kafka.errors import Code
 from broker.kafka.layout import INT32, MalformedError, Message, Reader
 from broker.kafka.session import HANDLERS, KafkaSession, Later
+from broker.runtime.threads import after
 from broker.sockets import receive_now
-from broker.threads import after
 from client.errors import MiniKafkaError
 
 log = logging.getLogger("broker")

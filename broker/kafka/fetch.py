@@ -13,8 +13,8 @@ from broker.kafka.errors import READING, Code, KafkaError
 from broker.kafka.layout import Message
 from broker.kafka.produce import check_partition_number
 from broker.kafka.session import KafkaSession, serves
-from broker.replication.replica import Replica
-from broker.threads import after, remaining
+from broker.replication.partition import Replica
+from broker.runtime.threads import after, remaining
 from client.commands import MAX_WAIT_MS
 from client.errors import MiniKafkaError
 from storage.errors import InvalidRecordError

@@ -21,8 +21,8 @@ from broker.kafka.apis import ASSIGNMENT, SUBSCRIPTION
 from broker.kafka.errors import IN_GROUPS, JOINING, Code, KafkaError, LackError
 from broker.kafka.layout import INT16, MalformedError, Message
 from broker.kafka.session import KafkaSession, Standing, serves
-from broker.names import check_name
-from broker.threads import after, remaining
+from broker.metadata.names import check_name
+from broker.runtime.threads import after, remaining
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
 

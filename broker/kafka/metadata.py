@@ -6,8 +6,8 @@ from broker.kafka.layout import Message
 from broker.kafka.session import KafkaSession, serves
 from broker.kafka.topics import create_topic
 from broker.metadata.model import PartitionState
-from broker.names import check_topic_name
-from broker.threads import after
+from broker.metadata.names import check_topic_name
+from broker.runtime.threads import after
 from client.errors import MiniKafkaError
 
 _GROUP = 0  # the other kinds of coordinator are for transactions and share groups

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 
 from broker.handlers import topics as commands
+from broker.handlers.session import Session
 from broker.kafka import configs as settings
 from broker.kafka.errors import CHANGING_TOPICS, Code, KafkaError, LackError
 from broker.kafka.layout import Message
 from broker.kafka.session import KafkaSession, serves
 from broker.metadata import placement as planning
 from broker.metadata.model import Fields
+from broker.metadata.names import check_topic_name
 from broker.metadata.records import check_record
-from broker.names import check_topic_name
-from broker.session import Session
 from client.errors import MiniKafkaError
 
 _BROKERS_CHOICE = -1

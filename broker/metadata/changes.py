@@ -3,7 +3,7 @@ fail."""
 
 from dataclasses import replace
 
-from broker.groups import coordinator
+from broker.groups import changes as group_changes
 from broker.metadata import elections
 from broker.metadata.model import BrokerInfo, DirectoryInfo, Fields, LogPosition, PartitionState, Topic, TopicConfig
 from broker.metadata.view import ClusterMetadata
@@ -45,7 +45,7 @@ def register_broker(metadata: ClusterMetadata, data: Fields) -> None:
         elif node in state.replicas:
             restarted = elections.after_restart_in_format_1(state, node, topic.config.min_isr, alive)
             _update(metadata, topic, number, restarted)
-    coordinator.drop_connections(metadata, node)
+    group_changes.drop_connections(metadata, node)
 
 
 def broker_down(metadata: ClusterMetadata, data: Fields) -> None:
@@ -74,7 +74,7 @@ def keep_one_broker(metadata: ClusterMetadata, data: Fields) -> None:
     """The other brokers are lost for good. This one holds the only replica of every partition from now on."""
     node = data["node_id"]
     for other in sorted(metadata.brokers.keys() - {node}):
-        coordinator.drop_connections(metadata, other)
+        group_changes.drop_connections(metadata, other)
         del metadata.brokers[other]
     metadata.directories = {each: known for each, known in metadata.directories.items() if each == node}
     for name, topic in metadata.topics.items():
@@ -94,7 +94,7 @@ def create_topic(metadata: ClusterMetadata, data: Fields) -> None:
     partitions = [elections.new_partition(replicas, config.min_isr, alive) for replicas in data["replicas"]]
     metadata.topics[data["topic"]] = Topic(data["topic"], data["topic_id"], config, partitions)
     metadata.news.append(f"topic {data['topic']} is created, with {len(partitions)} partition(s)")
-    coordinator.topic_changed(metadata, data["topic"])  # members of a deleted topic's group are still subscribed
+    group_changes.topic_changed(metadata, data["topic"])  # members of a deleted topic's group are still subscribed
 
 
 def check_add_partitions(metadata: ClusterMetadata, data: Fields) -> None:
@@ -112,7 +112,7 @@ def add_partitions(metadata: ClusterMetadata, data: Fields) -> None:
     topic, alive = metadata.topics[data["topic"]], metadata.alive
     topic.partitions.extend([elections.new_partition(nodes, topic.config.min_isr, alive) for nodes in data["replicas"]])
     metadata.news.append(f"topic {topic.name} now has {len(topic.partitions)} partitions")
-    coordinator.topic_changed(metadata, topic.name)
+    group_changes.topic_changed(metadata, topic.name)
 
 
 def check_delete_topic(metadata: ClusterMetadata, data: Fields) -> None:
@@ -122,7 +122,7 @@ def check_delete_topic(metadata: ClusterMetadata, data: Fields) -> None:
 def delete_topic(metadata: ClusterMetadata, data: Fields) -> None:
     metadata.deleted_topics[metadata.topics.pop(data["topic"]).topic_id] = data["topic"]
     metadata.news.append(f"topic {data['topic']} is deleted")
-    coordinator.topic_changed(metadata, data["topic"])
+    group_changes.topic_changed(metadata, data["topic"])
 
 
 def change_partitions(metadata: ClusterMetadata, data: Fields) -> None:

@@ -6,7 +6,7 @@ These are stored data: a released type must mean the same for ever, since a rest
 from collections.abc import Callable
 from typing import NamedTuple
 
-from broker.groups import coordinator
+from broker.groups import changes as group_changes
 from broker.metadata import changes, tickets
 from broker.metadata.model import Fields
 from broker.metadata.view import ClusterMetadata
@@ -37,11 +37,11 @@ RECORD_TYPES = {
     "add_partitions": RecordType(changes.add_partitions, changes.check_add_partitions),
     "delete_topic": RecordType(changes.delete_topic, changes.check_delete_topic),
     "change_partitions": RecordType(changes.change_partitions),
-    "join_group": RecordType(coordinator.join, coordinator.check_join, changes_layout=False),
-    "let_go": RecordType(coordinator.let_go, coordinator.check_member, changes_layout=False),
-    "leave_group": RecordType(coordinator.leave, coordinator.check_leave, changes_layout=False),
-    "commit_offsets": RecordType(coordinator.commit, coordinator.check_commit, changes_layout=False),
-    "delete_group": RecordType(coordinator.delete, coordinator.check_delete, changes_layout=False),
+    "join_group": RecordType(group_changes.join, group_changes.check_join, changes_layout=False),
+    "let_go": RecordType(group_changes.let_go, group_changes.check_member, changes_layout=False),
+    "leave_group": RecordType(group_changes.leave, group_changes.check_leave, changes_layout=False),
+    "commit_offsets": RecordType(group_changes.commit, group_changes.check_commit, changes_layout=False),
+    "delete_group": RecordType(group_changes.delete, group_changes.check_delete, changes_layout=False),
 }
 
 

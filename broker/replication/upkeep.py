@@ -5,15 +5,15 @@ import logging
 import threading
 import time
 
-from broker.cluster.link import ControllerLink
-from broker.cluster.store import MetadataStore
+from broker.cluster.controller_client import ControllerLink
+from broker.cluster.metadata_cache import MetadataStore
 from broker.config import REQUEST_SECONDS
-from broker.replication.replica import Replica
-from broker.replication.replica_set import ReplicaSet
-from broker.threads import after
+from broker.replication.partition import Replica
+from broker.replication.replica_manager import ReplicaSet
+from broker.runtime.threads import after
 from client.errors import MiniKafkaError
 from storage import CorruptLogError, OffsetOutOfRangeError, StorageError
-from storage.cleaner import Cleaner
+from storage.cleaning.cleaner import Cleaner
 
 log = logging.getLogger("broker")
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from broker.replication.replica import Replica
+from broker.replication.partition import Replica
 from broker.sim.check_metadata import MetadataChecker
 from broker.sim.log import Batch, MemoryLog
 from raft.sim import Violation

@@ -6,13 +6,13 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator
 
-from broker.groups import coordinator
+from broker.groups import changes as group_changes
 from broker.groups.assignors import TopicPartition
 from broker.groups.group import Group
 from broker.metadata.model import Fields
 from broker.sim.check_metadata import GROUP
+from broker.sim.controller_server import Office
 from broker.sim.node import PATIENCE, Cluster, SimBroker
-from broker.sim.office import Office
 from broker.sim.tasks import Process, T, Task
 from client.errors import MiniKafkaError
 
@@ -105,5 +105,5 @@ class SimMember(Process):
         return self._group_at(broker, self._who).view(self.name)
 
     def _group_at(self, broker: SimBroker, data: Fields) -> Group:
-        coordinator.check_member(broker.metadata, data)
+        group_changes.check_member(broker.metadata, data)
         return broker.metadata.groups[GROUP]

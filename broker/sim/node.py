@@ -17,8 +17,8 @@ from broker.metadata.model import Fields
 from broker.metadata.view import ClusterMetadata
 from broker.sim.check_metadata import MetadataChecker
 from broker.sim.check_records import Disk, RecordChecker
+from broker.sim.controller_server import Office
 from broker.sim.log import MemoryLog
-from broker.sim.office import Office
 from broker.sim.partitions import Partitions
 from broker.sim.tasks import Process, Signal, Task
 from client.errors import MiniKafkaError

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 from broker.metadata.model import PartitionState, Topic
-from broker.replication.replica import FollowerPosition, LeaderAnswer, Replica
+from broker.replication.partition import FollowerPosition, LeaderAnswer, Replica
 from broker.sim.check_records import Place, show
 from broker.sim.log import Batch, MemoryLog
 from broker.sim.tasks import Signal, Task

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from client.admin import MiniKafkaAdmin
-from client.arguments import Kind
+from client.protocol.arguments import Kind
 from client.token_file import read_token_file
-from storage.progress import StatusLine
+from storage.tools.progress import StatusLine
 
 
 class ConsoleError(Exception):

@@ -13,7 +13,7 @@ from client.console.common import ConsoleError, Progress, connecting, note, sepa
 from client.consumer import MiniKafkaConsumer
 from client.cursor import ConsumerRecord
 from client.errors import MiniKafkaError
-from storage.record_json import bytes_field, dumps
+from storage.formats.record_json import bytes_field, dumps
 
 _POLL_RECORDS = 5000
 _OBEYED_BY_TERMINALS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -2,10 +2,10 @@
 
 import argparse
 
-from client.arguments import Number, Time
 from client.cluster import TopicPartition
 from client.commands import NUMBER
 from client.console.common import ConsoleError, note, open_admin, print_table, typed
+from client.protocol.arguments import Number, Time
 from storage.record import MAX_NUMBER
 
 _COLUMNS = ["topic", "partition", "owner", "next_offset", "lag"]

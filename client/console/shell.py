@@ -12,9 +12,9 @@ from client.connection import Connection
 from client.console.common import ConsoleError, note, read_token
 from client.console.lines import MAX_LINE_BYTES, read_chunks, read_lines
 from client.errors import MiniKafkaError
-from client.messages import Refusal, Reply, Request
 from client.pool import parse_addresses
-from client.text_codec import TextCodec
+from client.protocol.messages import Refusal, Reply, Request
+from client.protocol.text_codec import TextCodec
 
 
 def configure(parser: argparse.ArgumentParser, shared: argparse.ArgumentParser) -> None:

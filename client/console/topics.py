@@ -6,7 +6,7 @@ from client.admin import MiniKafkaAdmin
 from client.commands import POSITIVE, KafkaCommand
 from client.console.common import counted, note, open_admin, print_table, typed
 from client.errors import MiniKafkaError
-from storage.record_json import dumps
+from storage.formats.record_json import dumps
 
 _SETTINGS = {name: option for name, option in KafkaCommand.CREATE_TOPIC.options.items() if name != "ticket"}
 

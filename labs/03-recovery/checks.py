@@ -6,7 +6,7 @@ from labkit import Broken, check
 
 from storage import CorruptLogError, LogConfig, LogSegment, PartitionLog
 from storage.batch import NewBatch
-from storage.json_format import JsonBatch
+from storage.formats.json_format import JsonBatch
 from storage.record import Records
 from storage.recovery import cut_tail
 from storage.writer import MAX_UNSYNCED

@@ -19,7 +19,7 @@ from benchmarks.harness import (
     seconds,
     table,
 )
-from broker.local_cluster import HOST
+from broker.cli.local_cluster import HOST
 from client import MiniKafkaAdmin
 from client.commands import KafkaCommand
 from client.connection import Connection

@@ -7,8 +7,8 @@ from statistics import median
 from benchmarks.contenders import BATCH, MiniKafka
 from benchmarks.harness import Run, at_least, at_most, cpu_seconds, running_broker, sample_value, table, wait_until
 from benchmarks.versus import rates
-from broker.local_cluster import LocalCluster
-from broker.ports import free_ports
+from broker.cli.local_cluster import LocalCluster
+from broker.cli.ports import free_ports
 from client import MiniKafkaAdmin, MiniKafkaProducer
 from client.commands import KafkaCommand
 

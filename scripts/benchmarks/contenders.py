@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from benchmarks.harness import accepts_connections, seconds, wait_until
-from broker.local_cluster import HOST
-from broker.ports import free_ports
+from broker.cli.local_cluster import HOST
+from broker.cli.ports import free_ports
 from client import MiniKafkaAdmin, MiniKafkaConsumer, MiniKafkaProducer
 
 BATCH = 500

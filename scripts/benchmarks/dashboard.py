@@ -6,8 +6,8 @@ from typing import Any
 
 from benchmarks.contenders import MiniKafka
 from benchmarks.harness import Run, at_most, fresh_name, running_broker, sample_value, seconds, table
-from broker.local_cluster import HOST, LocalCluster
-from broker.ports import free_ports
+from broker.cli.local_cluster import HOST, LocalCluster
+from broker.cli.ports import free_ports
 from client import MiniKafkaAdmin, MiniKafkaProducer
 from tests.broker.dashboard.browser import missing, open_dashboard
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.harness import Run, at_most, expect, running_broker, table, wait_until
-from broker.local_cluster import HOST
+from broker.cli.local_cluster import HOST
 from client import MiniKafkaAdmin, MiniKafkaConsumer
 from client.commands import KafkaCommand
 from client.connection import Connection

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from broker.local_cluster import HOST, BrokerProcess
-from broker.ports import free_ports
+from broker.cli.local_cluster import HOST, BrokerProcess
+from broker.cli.ports import free_ports
 
 _numbers = itertools.count()
 

@@ -11,13 +11,13 @@ from typing import Any
 
 from benchmarks.harness import Run, cpu_seconds, expect, running_broker, sample_value, seconds, table
 from broker import BrokerConfig, KafkaServer
+from broker.cli.local_cluster import HOST
+from broker.cli.ports import free_ports
 from broker.connection import ClientConnection
-from broker.local_cluster import HOST
-from broker.ports import free_ports
 from client import MiniKafkaAdmin, MiniKafkaProducer
-from client.binary_codec import BinaryClientCodec
 from client.commands import KafkaCommand
-from client.text_codec import TextClientCodec
+from client.protocol.binary_codec import BinaryClientCodec
+from client.protocol.text_codec import TextClientCodec
 from storage.record import Records
 
 FORMATS = {"text": "json", "binary": "binary"}

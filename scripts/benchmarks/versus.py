@@ -7,7 +7,7 @@ from statistics import median, quantiles
 
 from benchmarks.contenders import BATCH, Contender, JetStream, MiniKafka, Redis, available, find_program
 from benchmarks.harness import Run, at_least, at_most, expect, fresh_name, running_broker, sample_value, table
-from broker.local_cluster import HOST
+from broker.cli.local_cluster import HOST
 
 # What is measured, with which of our contenders, and the aim against Redis for 100-byte values.
 ROWS = [

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 
-from broker.local_cluster import LocalCluster
+from broker.cli.local_cluster import LocalCluster
 from chaos_run.clients import PLACES
 from chaos_run.history import History
 from chaos_run.members import Member

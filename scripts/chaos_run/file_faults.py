@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from broker.local_cluster import LocalCluster
+from broker.cli.local_cluster import LocalCluster
 from chaos_run.clients import PLACES
 
 

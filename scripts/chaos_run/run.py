@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from broker.local_cluster import HOST, LocalCluster
+from broker.cli.local_cluster import HOST, LocalCluster
 from chaos_run.clients import PARTITIONS, PLACES, TOPICS, Clients
 from chaos_run.faults import Faults
 from chaos_run.file_faults import FileFaults

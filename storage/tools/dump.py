@@ -10,15 +10,15 @@ from typing import Any
 
 from storage.batch import Damage, StoredBatch
 from storage.errors import CorruptLogError
+from storage.formats.json_format import fetch_lines
+from storage.formats.record_json import dumps
 from storage.index import ENTRY, OffsetIndex
-from storage.json_format import fetch_lines
-from storage.progress import Progress
 from storage.record import NO_PRODUCER
-from storage.record_json import dumps
 from storage.recovery import is_torn
 from storage.segment import LogSegment, UnreadableTail
 from storage.state import decode_state
 from storage.tools.files import Target, base_offset_of, is_active, open_segment, partition_format
+from storage.tools.progress import Progress
 
 
 class Dump:

@@ -16,13 +16,13 @@ from storage.config import FORMATS
 from storage.data_directory import OWN_DIRECTORY, DirectoryLock
 from storage.disk import Disk
 from storage.errors import StorageError
-from storage.json_format import JsonBatch, wide_encoding
+from storage.formats.json_format import JsonBatch, wide_encoding
 from storage.manifest import Manifest
 from storage.marks import REPAIRED_FILE, format_of
-from storage.progress import Progress
 from storage.recovery import cut_tail, spare_name
 from storage.segment import LogSegment, base_offsets, segment_path
 from storage.tools.files import Target, partition_format
+from storage.tools.progress import Progress
 from storage.tools.verify import Finding, Kind, Verification
 
 

@@ -11,12 +11,12 @@ from storage.disk import Disk
 from storage.errors import CorruptLogError
 from storage.index import ENTRY, IndexBuilder, OffsetIndex
 from storage.manifest import find_losses
-from storage.progress import Progress
 from storage.recovery import is_torn
 from storage.segment import LogSegment, UnreadableTail, base_offsets, segment_path
 from storage.segments import SCRATCH_NAME
 from storage.state import decode_state
 from storage.tools.files import Target, base_offset_of, open_segment, partition_format, read_if_there
+from storage.tools.progress import Progress
 
 
 class Kind(enum.Enum):

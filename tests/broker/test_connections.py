@@ -12,7 +12,7 @@ import tracemalloc
 import pytest
 
 from broker import BrokerConfig
-from broker.gate import FairGate
+from broker.runtime.fair_lock import FairGate
 from client.commands import BY_NAME, KafkaCommand
 from client.connection import Connection
 from client.errors import MiniKafkaError

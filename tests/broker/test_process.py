@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from jsonschema import Draft202012Validator
 
-from broker.ports import free_ports
+from broker.cli.ports import free_ports
 from tests.support.brokers import ROOT, ProcessBroker, Talker, ask, wait_until
 from tests.support.schemas import SCHEMAS
 

@@ -1,7 +1,7 @@
 """Seeded random requests, and ways to push bytes through a codec."""
 
-from client.arguments import BYTES, RECORDS, Choice, Flag, JsonObject, ListOf, Number, Place, Token, TupleOf
-from client.messages import Close, Refusal, Request
+from client.protocol.arguments import BYTES, RECORDS, Choice, Flag, JsonObject, ListOf, Number, Place, Token, TupleOf
+from client.protocol.messages import Close, Refusal, Request
 from storage.record import Records
 
 AWKWARD = [*'ab ="\\\t\n\r#-,:é日😀\x00\x04\x08\x1b\x7f\x85\xa0\u2028\ufeff', "key=", "--", "acks=1 "]

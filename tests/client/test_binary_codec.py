@@ -4,12 +4,12 @@ import zlib
 
 import pytest
 
-from client.binary_codec import HEADER_BYTES, MAGIC, BinaryClientCodec, BinaryCodec, encode_frame
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
-from client.messages import Close, Reply, Request
-from storage.json_format import JsonBatch
-from storage.packed import pack
+from client.protocol.binary_codec import HEADER_BYTES, MAGIC, BinaryClientCodec, BinaryCodec, encode_frame
+from client.protocol.messages import Close, Reply, Request
+from storage.formats.json_format import JsonBatch
+from storage.formats.packed import pack
 from storage.record import ANONYMOUS, Records
 from tests.client.samples import events, mutated, random_arguments, split_anywhere
 

@@ -9,12 +9,12 @@ import zlib
 
 import pytest
 
-from client.binary_codec import BinaryClientCodec, BinaryCodec
 from client.commands import KafkaCommand
 from client.errors import LIBRARY_CODES
-from client.messages import Reply
+from client.protocol.binary_codec import BinaryClientCodec, BinaryCodec
+from client.protocol.messages import Reply
+from client.protocol.text_syntax import parse_request
 from client.reference import with_tables
-from client.text_syntax import parse_request
 from storage.record import Records
 from tests.support.brokers import ROOT, Brokers
 

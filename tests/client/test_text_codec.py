@@ -5,10 +5,10 @@ import pytest
 
 from client.commands import BY_NAME, KafkaCommand
 from client.errors import MiniKafkaError
-from client.messages import Close, Raw, Reply
-from client.text_codec import TextClientCodec, TextCodec
-from client.text_syntax import parse_request
-from storage.record_json import dumps
+from client.protocol.messages import Close, Raw, Reply
+from client.protocol.text_codec import TextClientCodec, TextCodec
+from client.protocol.text_syntax import parse_request
+from storage.formats.record_json import dumps
 from tests.client.samples import events, mutated, random_text, split_anywhere
 
 PING = parse_request("PING")

@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-from client.arguments import BYTES, named
 from client.commands import BY_NAME, KafkaCommand, help_lines
 from client.errors import MiniKafkaError
-from client.terminal import clean_line
-from client.text_syntax import format_request, parse_plain_produce, parse_request
+from client.protocol.arguments import BYTES, named
+from client.protocol.terminal import clean_line
+from client.protocol.text_syntax import format_request, parse_plain_produce, parse_request
 from tests.client.samples import mutated, random_arguments
 
 

@@ -13,8 +13,8 @@ import time
 
 import pytest
 
-from broker import local_cluster
-from broker.launcher import run_command
+from broker.cli import local_cluster
+from broker.cli.launcher import run_command
 from tests.labs.kit import LABS, ROOT, make_starter, name_of
 from tests.support.brokers import ProcessBroker, ask, process_cluster, wait_until
 from tests.support.sessions import run_sessions

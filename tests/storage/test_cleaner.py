@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from storage import CorruptLogError, OffsetOutOfRangeError, StorageError, compaction
-from storage.cleaner import RETRY_MS, Cleaner
+from storage.cleaning.cleaner import RETRY_MS, Cleaner
 from storage.record import NO_PRODUCER, Origin
 from tests.storage.logs import (
     AFTERMATHS,

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from storage import LogConfig, compaction, cuts, producers, writer
-from storage.binary_format import BinaryBatch
-from storage.json_format import JsonBatch
+from storage.formats.binary_format import BinaryBatch
+from storage.formats.json_format import JsonBatch
 from storage.record import Origin, Records
 from storage.state import Summary
 from tests.storage.logs import NOW

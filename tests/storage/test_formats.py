@@ -9,15 +9,15 @@ from zlib import crc32
 import jsonschema
 import pytest
 
-from storage import json_format
 from storage.batch import Damage
-from storage.binary_format import MAGIC, BinaryBatch, frame_of, read_frames
 from storage.config import FORMATS
 from storage.errors import InvalidRecordError
-from storage.json_format import JsonBatch, fetch_lines
-from storage.packed import PackedRecords, pack
+from storage.formats import json_format
+from storage.formats.binary_format import MAGIC, BinaryBatch, frame_of, read_frames
+from storage.formats.json_format import JsonBatch, fetch_lines
+from storage.formats.packed import PackedRecords, pack
+from storage.formats.record_json import loads, parse_fetched, records_from_json, records_to_json
 from storage.record import ANONYMOUS, MAX_EPOCH, MAX_NUMBER, NO_TIMESTAMP, KafkaRecord, Origin, Records
-from storage.record_json import loads, parse_fetched, records_from_json, records_to_json
 from tests.storage.logs import NOW, flipped
 
 SCHEMA = json.loads((Path(__file__).parents[1] / "schemas" / "stored_line.json").read_text())

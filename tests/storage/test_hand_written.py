@@ -5,7 +5,7 @@ import re
 import pytest
 
 from storage import CorruptLogError, KafkaRecord, segment
-from storage.inspect import locate
+from storage.tools.inspect import locate
 from tests.storage.logs import everything, fill, offsets, put, snapshot, values
 
 TEXT = '{"offset":0,"timestamp":5,"key":"é","value":"tea"}\n{ "value": "two", "offset": 1 }\n{"offset":4}\n'

@@ -1,7 +1,7 @@
 import pytest
 
 from storage import producers
-from storage.cleaner import Cleaner
+from storage.cleaning.cleaner import Cleaner
 from storage.errors import SequenceError, StaleProducerError
 from storage.record import Origin
 from tests.storage.logs import NOW, batch, offsets, put, remove_derived

@@ -12,9 +12,9 @@ from storage.batch import NewBatch
 from storage.config import FORMATS
 from storage.errors import InvalidRecordError
 from storage.index import OffsetIndex
-from storage.inspect import MAX_SHOWN, locate, segment_table
 from storage.record import ANONYMOUS, MAX_BATCH_RECORDS, Origin, Records
 from storage.segments import Segments
+from storage.tools.inspect import MAX_SHOWN, locate, segment_table
 from tests.storage.logs import (
     NOW,
     batch,

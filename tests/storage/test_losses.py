@@ -8,7 +8,7 @@ import pytest
 from client.commands import KafkaCommand
 from storage import CorruptLogError, LogConfig, StorageError, cuts, segments
 from storage.__main__ import main
-from storage.cleaner import Cleaner
+from storage.cleaning.cleaner import Cleaner
 from tests.storage.logs import AFTERMATHS, NOW, crashes, fill, offsets, put, segment_files, snapshot
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from storage import CorruptLogError, LogSegment, recovery
-from storage.cleaner import Cleaner
+from storage.cleaning.cleaner import Cleaner
 from storage.disk import Disk
 from storage.segment import UnreadableTail
 from tests.storage.logs import NOW, fill, flipped, offsets, put, segment_files, snapshot, stored_batches, values

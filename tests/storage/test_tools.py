@@ -16,12 +16,12 @@ import pytest
 
 from storage import CorruptLogError, progress
 from storage.__main__ import main
-from storage.cleaner import Cleaner
+from storage.cleaning.cleaner import Cleaner
 from storage.data_directory import DataDirectory
 from storage.disk import Disk
 from storage.marks import REPAIRED_FILE, Mark, write_mark
-from storage.progress import Progress
 from storage.record import Origin
+from storage.tools.progress import Progress
 from storage.tools.repair import Repair
 from tests.storage.logs import (
     NOW,

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from broker import BrokerConfig, KafkaServer, Timing
-from broker.local_cluster import BrokerProcess, LocalCluster
-from broker.ports import free_ports
+from broker.cli.local_cluster import BrokerProcess, LocalCluster
+from broker.cli.ports import free_ports
 
 ROOT = Path(__file__).resolve().parents[2]
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from broker.replication import fetcher
+from broker.replication import replica_fetcher
 from storage.__main__ import main as storage_tool
 from tests.broker.cluster.helpers import NODES, others
 from tests.support.brokers import wait_until
@@ -227,5 +227,5 @@ def test_a_fetch_of_a_log_that_cannot_be_read_waits_like_any_other(make_cluster,
     monkeypatch.setattr(cluster.disks[leader], "read", unreadable)
     started = time.monotonic()
     body = {"layout": -1, "wait": 1, "partitions": [position]}
-    assert fetcher.answer_fetch(replicas, follower, body).fields == {"answers": []}
+    assert replica_fetcher.answer_fetch(replicas, follower, body).fields == {"answers": []}
     assert time.monotonic() - started >= 0.02

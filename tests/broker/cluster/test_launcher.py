@@ -11,7 +11,7 @@ import threading
 
 import pytest
 
-from broker.launcher import Console
+from broker.cli.launcher import Console
 from storage import StorageError
 from storage.data_directory import DirectoryLock
 from tests.support.brokers import FAST_OPTIONS, ROOT, ask, free_ports, wait_until

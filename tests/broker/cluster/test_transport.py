@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from broker import BrokerConfig, Timing
 from broker.cluster.faults import Faults
 from broker.cluster.transport import TcpTransport
-from broker.threads import Background
+from broker.runtime.threads import Background
 
 
 def test_a_message_is_not_written_into_a_connection_that_the_peer_has_closed():

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from broker.local_cluster import LocalCluster
+from broker.cli.local_cluster import LocalCluster
 from tests.broker.dashboard import browser as launcher
 from tests.support.brokers import FAST_OPTIONS, Brokers, ask, free_ports, wait_until
 

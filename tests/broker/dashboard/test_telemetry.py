@@ -1,9 +1,9 @@
 from types import SimpleNamespace
 
-from broker.counters import LATENCY_BOUNDS, Counters
 from broker.dashboard import telemetry
 from broker.dashboard.survey import Answer
 from broker.dashboard.telemetry import Telemetry, changes, quantile_ms
+from broker.runtime.metrics import LATENCY_BOUNDS, Counters
 
 
 def view(uptime_ms, records_in, latency=0.0):

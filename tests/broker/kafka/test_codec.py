@@ -13,8 +13,8 @@ from broker.kafka.batches import Allowance, decode_batch, empty_batch, encode_ba
 from broker.kafka.crc32c import crc32c, crc32c_by_table
 from broker.kafka.errors import Code, KafkaError
 from storage.batch import NewBatch
-from storage.binary_format import BinaryBatch
-from storage.json_format import JsonBatch
+from storage.formats.binary_format import BinaryBatch
+from storage.formats.json_format import JsonBatch
 from storage.record import ANONYMOUS, MAX_NUMBER, Origin, Records
 from tests.broker.kafka.wire import NOW, batch, record, sized, unwrap, varint, wrap
 

@@ -6,9 +6,9 @@ from broker.cluster.backups import BackupDetector
 from broker.groups.group import Group
 from broker.metadata import elections, snapshot, tickets
 from broker.metadata.controller import Controller
-from broker.replication import replica
+from broker.replication import partition
 from broker.replication.leadership import Leadership
-from broker.replication.replica import Replica
+from broker.replication.partition import Replica
 from storage.producers import ProducerTable
 
 PLANTED = {}
@@ -57,7 +57,7 @@ def exchanges_epochs_only_once(patch):
 
 @breaks("Replicas Agree", "In-Sync Replicas")
 def never_looks_for_divergence(patch):
-    patch.setattr(replica, "find_divergence", lambda leader_log, last_epoch, end: None)
+    patch.setattr(partition, "find_divergence", lambda leader_log, last_epoch, end: None)
 
 
 @breaks("Acknowledged Records")
@@ -154,7 +154,7 @@ def cuts_back_to_nothing_for_a_leader_that_started_over(patch):
     def answer_with_no_epoch(self, node, position, now):
         answer = note_fetch(self, node, position, now)
         if answer and answer.restart_at is not None and position.offset >= answer.restart_at:
-            return replica.LeaderAnswer(answer.high_watermark, diverging=self.log.end_of_epoch(position.last_epoch))
+            return partition.LeaderAnswer(answer.high_watermark, diverging=self.log.end_of_epoch(position.last_epoch))
         return answer
 
     patch.setattr(Replica, "note_fetch", answer_with_no_epoch)

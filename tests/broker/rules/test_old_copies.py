@@ -6,7 +6,7 @@ import pytest
 
 from broker import Timing
 from broker.metadata.controller import Controller
-from broker.replication.replica import ForkedLogError
+from broker.replication.partition import ForkedLogError
 from tests.broker.rules.scripted import Partition
 from tests.broker.rules.test_groups import first_verdict
 from tests.broker.rules.test_replication import committed, drop_from_isr

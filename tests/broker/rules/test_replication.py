@@ -3,7 +3,7 @@
 import pytest
 
 from broker.metadata.model import DAMAGED
-from broker.replication.replica import LeaderAnswer
+from broker.replication.partition import LeaderAnswer
 from broker.sim.log import MemoryLog
 from storage import StorageError
 from storage.batch import NewBatch

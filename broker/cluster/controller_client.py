@@ -3,12 +3,12 @@
 import threading
 import time
 
-from broker.cluster.office import ControllerOffice, no_controller
+from broker.cluster.controller_server import ControllerOffice, no_controller
+from broker.cluster.metadata_cache import MetadataStore
 from broker.cluster.peers import Peers
-from broker.cluster.store import MetadataStore
 from broker.config import BrokerConfig
 from broker.metadata.model import Fields
-from broker.threads import after, remaining
+from broker.runtime.threads import after, remaining
 from client.errors import MiniKafkaError
 from raft import RaftNode
 

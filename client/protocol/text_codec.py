@@ -6,11 +6,11 @@ from typing import Any
 
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError, bad_request
-from client.messages import Close, Event, Raw, Refusal, Reply
-from client.terminal import LineReader, WebRequest, clean_line
-from client.text_syntax import format_request, parse_plain_produce, parse_request
-from storage.json_format import fetch_lines
-from storage.record_json import dumps
+from client.protocol.messages import Close, Event, Raw, Refusal, Reply
+from client.protocol.terminal import LineReader, WebRequest, clean_line
+from client.protocol.text_syntax import format_request, parse_plain_produce, parse_request
+from storage.formats.json_format import fetch_lines
+from storage.formats.record_json import dumps
 
 MAX_STATUS_LINE_BYTES = 64 << 20
 

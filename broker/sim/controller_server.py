@@ -4,7 +4,7 @@ import contextlib
 import json
 from typing import TYPE_CHECKING, Any
 
-from broker.groups import coordinator
+from broker.groups import changes as group_changes
 from broker.metadata import placement, records
 from broker.metadata.controller import Controller
 from broker.metadata.model import Fields
@@ -71,7 +71,7 @@ class Office:
 
     def heartbeat(self, data: Fields) -> Task[int]:
         rules, metadata = self._in_office(), self._broker.metadata
-        coordinator.check_member(metadata, data)
+        group_changes.check_member(metadata, data)
         rules.member_heard(metadata, data["group"], data["member"], self._world.now)
         yield from ()
         return metadata.applied_index

@@ -5,14 +5,14 @@ import secrets
 import threading
 import time
 
-from broker.cluster.store import MetadataStore
+from broker.cluster.metadata_cache import MetadataStore
 from broker.config import BrokerConfig
-from broker.groups import coordinator
+from broker.groups import changes as group_changes
 from broker.metadata import placement, tickets
 from broker.metadata.controller import Controller
 from broker.metadata.model import Fields
 from broker.metadata.records import check_record
-from broker.threads import after, remaining
+from broker.runtime.threads import after, remaining
 from client.errors import MiniKafkaError
 from raft import NotLeaderError, OutcomeUnknownError, RaftNode, RaftStatus
 from storage import StorageError
@@ -124,7 +124,7 @@ class ControllerOffice:
         """It only restarts a timer. Letting go of partitions is a change like any other."""
         with self._store.changed:
             metadata, rules = self._store.metadata, self._in_office()
-            coordinator.check_member(metadata, body)
+            group_changes.check_member(metadata, body)
             rules.member_heard(metadata, body["group"], body["member"], time.monotonic())
             return metadata.applied_index
 

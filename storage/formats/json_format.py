@@ -21,9 +21,8 @@ from zlib import crc32
 
 from storage.batch import Damage, Parsed, StoredBatch
 from storage.errors import InvalidRecordError
-from storage.packed import PackedRecords
-from storage.record import ANONYMOUS, MAX_BATCH_RECORDS, MAX_EPOCH, MAX_NUMBER, NO_PRODUCER, Origin, Records
-from storage.record_json import (
+from storage.formats.packed import PackedRecords
+from storage.formats.record_json import (
     RECORD_FIELDS,
     escape_unprintable,
     loads,
@@ -31,6 +30,7 @@ from storage.record_json import (
     records_from_json,
     render_content,
 )
+from storage.record import ANONYMOUS, MAX_BATCH_RECORDS, MAX_EPOCH, MAX_NUMBER, NO_PRODUCER, Origin, Records
 
 _CHECKSUM = b',"crc":"%08x"}'
 _CHECKSUM_SIZE = len(_CHECKSUM % 0)

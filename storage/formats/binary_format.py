@@ -15,7 +15,7 @@ from zlib import crc32
 
 from storage.batch import Damage, Parsed, StoredBatch
 from storage.errors import InvalidRecordError
-from storage.packed import PackedRecords, pack, pack_numbers, unpack_numbers
+from storage.formats.packed import PackedRecords, pack, pack_numbers, unpack_numbers
 from storage.record import MAX_BATCH_RECORDS, MAX_EPOCH, MAX_NUMBER, Origin, Records
 
 MAGIC = b"\xc1MKB"  # no UTF-8 text holds 0xC1, and a run of zeros is not a frame

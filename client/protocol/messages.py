@@ -8,8 +8,8 @@ from typing import Any
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
 from storage.batch import StoredBatch
+from storage.formats.record_json import parse_fetched
 from storage.record import KafkaRecord, Records
-from storage.record_json import parse_fetched
 
 
 @dataclass(slots=True)

@@ -12,10 +12,10 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from broker.cluster.store import MetadataStore
+from broker.cluster.metadata_cache import MetadataStore
 from broker.config import BrokerConfig
 from broker.metadata.model import Proposal, Topic
-from broker.names import name_problem
+from broker.metadata.names import name_problem
 from storage import LogConfig, PartitionLog, StorageError
 from storage.data_directory import OWN_DIRECTORY, DataDirectory
 from storage.manifest import MANIFEST_NAME

@@ -7,12 +7,12 @@ import time
 from broker.cluster.peers import Peers
 from broker.config import REQUEST_SECONDS, BrokerConfig
 from broker.metadata.model import Fields
-from broker.replication.replica import FollowerPosition, LeaderAnswer, Replica
-from broker.replication.replica_set import ReplicaSet
-from broker.threads import after
+from broker.replication.partition import FollowerPosition, LeaderAnswer, Replica
+from broker.replication.replica_manager import ReplicaSet
+from broker.runtime.threads import after
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
-from client.messages import Reply
+from client.protocol.messages import Reply
 from storage import CorruptLogError, OffsetOutOfRangeError, StorageError
 from storage.segment import Gate
 

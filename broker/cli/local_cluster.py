@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from broker.threads import after, remaining
+from broker.runtime.threads import after, remaining
 from client.commands import KafkaCommand
 from client.connection import Connection
 from client.errors import MiniKafkaError
@@ -33,7 +33,7 @@ class BrokerProcess:
             own_group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
         self.process = subprocess.Popen(
             [sys.executable, "-X", "utf8", "-m", "broker", "--stop-with-stdin", *arguments],
-            cwd=Path(__file__).resolve().parent.parent,  # so that it runs this very copy of the code
+            cwd=Path(__file__).resolve().parents[2],  # so that it runs this very copy of the code
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
             encoding="utf-8", errors="replace", **own_group,
         )  # fmt: skip

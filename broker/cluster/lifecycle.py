@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from broker.config import REQUEST_SECONDS
 from broker.metadata.model import Fields
-from broker.threads import after
+from broker.runtime.threads import after
 from client.errors import MiniKafkaError
 
 if TYPE_CHECKING:

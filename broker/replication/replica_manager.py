@@ -6,12 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from broker.cluster.store import MetadataStore
+from broker.cluster.metadata_cache import MetadataStore
 from broker.config import BrokerConfig
 from broker.metadata.model import Fields, PartitionState, Topic
-from broker.replication.directories import PartitionDirectories
-from broker.replication.replica import Replica
-from broker.threads import after, remaining
+from broker.replication.log_manager import PartitionDirectories
+from broker.replication.partition import Replica
+from broker.runtime.threads import after, remaining
 from storage import CorruptLogError, StorageError
 from storage.marks import REPAIRED_FILE
 

@@ -12,10 +12,18 @@ import time
 from collections import deque
 from pathlib import Path
 
+from broker.cli.local_cluster import HOST, READY, LocalCluster
+from broker.cli.options import (
+    DEFAULT_ADMIN_PORT,
+    DEFAULT_PORT,
+    Parser,
+    add_timing_options,
+    admin_port,
+    number,
+    timing_from,
+)
+from broker.cli.stop_request import StopRequest
 from broker.config import BrokerConfig
-from broker.local_cluster import HOST, READY, LocalCluster
-from broker.options import DEFAULT_ADMIN_PORT, DEFAULT_PORT, Parser, add_timing_options, admin_port, number, timing_from
-from broker.stop_request import StopRequest
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
 from storage import StorageError

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from client.errors import MiniKafkaError, bad_request
-from client.messages import Close, Raw, Refusal
+from client.protocol.messages import Close, Raw, Refusal
 
 IAC = b"\xff"  # telnet's "a command follows" (RFC 854). UTF-8 never has this byte.
 WILL, WONT, DO, DONT = b"\xfb", b"\xfc", b"\xfd", b"\xfe"

@@ -4,13 +4,13 @@ import json
 import re
 from typing import Any
 
-from client.arguments import BYTES, RECORDS, Argument
 from client.commands import KafkaCommand, command_named
 from client.errors import MiniKafkaError, bad_request, quoted
-from client.messages import Request
+from client.protocol.arguments import BYTES, RECORDS, Argument
+from client.protocol.messages import Request
 from storage.errors import InvalidRecordError
+from storage.formats.record_json import dumps, loads, records_from_json, records_to_json
 from storage.record import MAX_BATCH_RECORDS, Records
-from storage.record_json import dumps, loads, records_from_json, records_to_json
 
 # Not str.split(): it also splits at no-break spaces and U+2028, which belong to a key or a value.
 _WORD = re.compile(r"[ \t]*([^ \t]*)[ \t]*")

@@ -8,7 +8,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 
-from storage.compaction import Compactor, Interrupted
+from storage.cleaning.compaction import Compactor, Interrupted
 from storage.errors import InvalidRecordError, StorageError
 from storage.partition_log import PartitionLog
 from storage.segments import Segments

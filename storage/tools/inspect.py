@@ -5,7 +5,7 @@ from typing import Any
 
 from storage.batch import StoredBatch
 from storage.errors import OffsetOutOfRangeError
-from storage.json_format import JsonBatch
+from storage.formats.json_format import JsonBatch
 from storage.partition_log import PartitionLog
 from storage.segment import LogSegment
 

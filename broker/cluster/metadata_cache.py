@@ -7,7 +7,7 @@ from collections.abc import Callable
 from broker.metadata.records import apply_record
 from broker.metadata.snapshot import load_snapshot, take_snapshot
 from broker.metadata.view import ClusterMetadata
-from broker.threads import remaining
+from broker.runtime.threads import remaining
 from raft import RaftRecord
 
 log = logging.getLogger("broker")

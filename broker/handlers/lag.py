@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from broker.broker import KafkaBroker
 from broker.groups.assignors import TopicPartition
 from broker.reads import Bounds, bounds
-from broker.threads import after
+from broker.runtime.threads import after
 from client.errors import MiniKafkaError
 
 

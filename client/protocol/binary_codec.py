@@ -18,17 +18,17 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from client.arguments import Content
 from client.commands import BY_NUMBER, KafkaCommand
 from client.errors import MiniKafkaError, bad_request
-from client.messages import Close, Event, Refusal, Reply, Request
-from client.text_codec import not_a_broker, parse_status_line
-from client.text_syntax import check_batch_size, check_json_size
-from storage.binary_format import frame_of, read_frames
+from client.protocol.arguments import Content
+from client.protocol.messages import Close, Event, Refusal, Reply, Request
+from client.protocol.text_codec import not_a_broker, parse_status_line
+from client.protocol.text_syntax import check_batch_size, check_json_size
 from storage.errors import InvalidRecordError
-from storage.packed import PackedRecords, pack
+from storage.formats.binary_format import frame_of, read_frames
+from storage.formats.packed import PackedRecords, pack
+from storage.formats.record_json import dumps, loads
 from storage.record import Records
-from storage.record_json import dumps, loads
 
 MAGIC = b"\xc0MK\x01"
 _CHECKED = struct.Struct(">4sIHII")

@@ -1,0 +1,157 @@
+"""The records about groups. A `check_` function refuses; its partner changes, and cannot fail."""
+
+from broker.groups.group import Group, Member, unknown_member
+from broker.metadata.model import Fields
+from broker.metadata.tickets import client_of
+from broker.metadata.view import ClusterMetadata
+from client.errors import MiniKafkaError, bad_request
+
+
+def check_join(metadata: ClusterMetadata, data: Fields) -> None:
+    for topic in data["topics"]:
+        metadata.topic(topic)
+    _check_letter_case(metadata, data["group"])
+    group = metadata.groups.get(data["group"])
+    if group:
+        group.check_instance(data["member"], data.get("instance"), may_take_over=not data.get("rejoin"))
+    if group and group.members.keys() - {data["member"]} and data["assignor"] not in (None, group.assignor):
+        raise bad_request(f"the members of {group.name} use assignor={group.assignor}; ask for that, or for none")
+
+
+def join(metadata: ClusterMetadata, data: Fields) -> None:
+    """Joining again is harmless, so a retry leaves no ghost.
+
+    It lets go of nothing, since a join that its sender gave up on may land when the member is reading again. Only a
+    Kafka client, whose protocol lets go by joining, sends `keep`: the partitions that it is still reading.
+    """
+    group = metadata.groups.setdefault(data["group"], Group(data["group"]))
+    name, topics = data["member"], sorted(set(data["topics"]))
+    assignor = data["assignor"] or (group.assignor if group.members else "sticky")
+    if name not in group.members:
+        group.members[name] = Member([], None, None, joined=group.generation + 1)
+        metadata.news.append(f"group {group.name}: {name} joins")
+    member = group.members[name]
+    member.session_ms, member.connection = data["session_ms"], data["connection"]
+    client = client_of(data)
+    new_instance = data.get("instance", member.instance) != member.instance
+    if new_instance:
+        if member.instance is not None:
+            metadata.news.append(f"group {group.name}: a newer {name} takes over, and the older one is fenced")
+        group.give_name(name, data["instance"])
+    new_process = new_instance or client != member.client
+    if new_process:  # granting all anew shuts out the old one's late commits
+        member.owned = dict.fromkeys(member.owned, group.generation + 1)
+    if new_process or (topics, assignor) != (member.topics, group.assignor) or member.joined > group.generation:
+        member.topics, group.assignor, member.client = topics, assignor, client
+        _rebalance(metadata, group)
+    if "keep" in data:
+        kept = {(topic, number) for topic, number in data["keep"]}
+        _release(metadata, group, name, [each for each in group.releasable(name, None) if each not in kept])
+
+
+def check_member(metadata: ClusterMetadata, data: Fields) -> None:
+    if data["group"] not in metadata.groups:
+        raise unknown_member(data["group"], data["member"])
+    group = metadata.groups[data["group"]]
+    group.check_instance(data["member"], data.get("instance"))
+    group.member(data["member"], data.get("generation"))
+
+
+def let_go(metadata: ClusterMetadata, data: Fields) -> None:
+    group = metadata.groups[data["group"]]
+    _release(metadata, group, data["member"], group.releasable(data["member"], data["generation"]))
+
+
+def check_leave(metadata: ClusterMetadata, data: Fields) -> None:
+    """An expiry or a closed connection names the member that it means, and spares a later one of the same name."""
+    check_member(metadata, data)
+    member = metadata.groups[data["group"]].members[data["member"]]
+    if (data.get("joined", member.joined), data.get("connection", member.connection)) != (
+        member.joined,
+        member.connection,
+    ):
+        raise unknown_member(data["group"], data["member"])
+
+
+def leave(metadata: ClusterMetadata, data: Fields) -> None:
+    group = metadata.groups[data["group"]]
+    del group.members[data["member"]]
+    metadata.news.append(f"group {group.name}: {data['member']} is gone ({data['reason']})")
+    _rebalance(metadata, group)
+
+
+def check_commit(metadata: ClusterMetadata, data: Fields) -> None:
+    """Checked as the commit is applied, so a commit that was overtaken by a rebalance on its way is refused."""
+    for topic, number, _ in data["offsets"]:
+        metadata.topic(topic).partition(number)
+    _check_letter_case(metadata, data["group"])
+    group = metadata.groups.get(data["group"])
+    if data["member"] is not None:
+        check_member(metadata, data)
+        for topic, number, _ in data["offsets"]:
+            metadata.groups[data["group"]].check_owner(data["member"], (topic, number), data["generation"])
+    elif group is not None and group.members:
+        raise _not_empty(group, "commit as one of them with member=, or wait until they have left")
+
+
+def commit(metadata: ClusterMetadata, data: Fields) -> None:
+    group = metadata.groups.setdefault(data["group"], Group(data["group"]))
+    group.offsets.update({(topic, number): offset for topic, number, offset in data["offsets"]})
+
+
+def check_delete(metadata: ClusterMetadata, data: Fields) -> None:
+    group = metadata.group(data["group"])
+    if group.members:
+        raise _not_empty(group, "they must leave first")
+
+
+def delete(metadata: ClusterMetadata, data: Fields) -> None:
+    del metadata.groups[data["group"]]
+    metadata.news.append(f"group {data['group']} is deleted")
+
+
+def topic_changed(metadata: ClusterMetadata, topic: str) -> None:
+    """A topic has been created, has grown or has been deleted. A deleted one takes its committed offsets along."""
+    for group in metadata.groups.values():
+        affected = any(topic in member.topics for member in group.members.values())
+        affected = affected or any(owned == topic for owned, _ in group.owners())
+        if topic not in metadata.topics:
+            group.offsets = {partition: offset for partition, offset in group.offsets.items() if partition[0] != topic}
+            for name, member in group.members.items():
+                group.release(name, [partition for partition in member.owned if partition[0] == topic])
+        if affected:
+            _rebalance(metadata, group)
+
+
+def drop_connections(metadata: ClusterMetadata, node: int) -> None:
+    """A broker has restarted, so the connections that it held are gone, and the members that lived with them."""
+    for group in metadata.groups.values():
+        for name, member in list(group.members.items()):
+            if member.connection is not None and member.connection.startswith(f"{node}/"):
+                leave(metadata, {"group": group.name, "member": name, "reason": "its broker restarted"})
+
+
+def _rebalance(metadata: ClusterMetadata, group: Group) -> None:
+    group.rebalance(metadata.partition_counts())
+    shares = ", ".join(f"{name} {len(member.target)}" for name, member in sorted(group.members.items()))
+    outcome = f"partitions for each member: {shares}" if shares else "no members"
+    metadata.news.append(f"group {group.name}: rebalance to generation {group.generation}; {outcome}")
+
+
+def _release(metadata: ClusterMetadata, group: Group, name: str, partitions: list[tuple[str, int]]) -> None:
+    if partitions:
+        group.release(name, partitions)
+        group.advance()
+        metadata.news.append(f"group {group.name}: {name} lets go of {len(partitions)} partition(s)")
+
+
+def _check_letter_case(metadata: ClusterMetadata, name: str) -> None:
+    if name not in metadata.groups:
+        for other in metadata.groups:
+            if other.lower() == name.lower():
+                raise bad_request(f"names must differ in more than letter case; did you mean the group {other!r}?")
+
+
+def _not_empty(group: Group, advice: str) -> MiniKafkaError:
+    members = ", ".join(sorted(group.members)[:10])
+    return MiniKafkaError("GROUP_NOT_EMPTY", f"group {group.name!r} has members ({members}); {advice}")

@@ -1,0 +1,1 @@
+"""Retention and compaction: the only code that removes committed records."""
