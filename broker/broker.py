@@ -7,25 +7,25 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from broker.cluster.backups import BackupDetector
-from broker.cluster.controller_client import ControllerLink
-from broker.cluster.controller_server import ControllerOffice
+from broker.cluster.controller_client import ControllerClient
+from broker.cluster.controller_server import ControllerServer
 from broker.cluster.faults import Faults
 from broker.cluster.identity import Identity
-from broker.cluster.lifecycle import Registration
-from broker.cluster.metadata_cache import MetadataStore
+from broker.cluster.lifecycle import BrokerLifecycle
+from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.peers import Peers
 from broker.cluster.transport import TcpTransport
 from broker.config import BrokerConfig, show_address
-from broker.groups.coordinator import GroupService
+from broker.groups.coordinator import GroupCoordinator
 from broker.metadata.model import Fields, Topic
 from broker.metadata.view import ClusterMetadata
-from broker.replication.log_manager import PartitionDirectories
-from broker.replication.partition import Replica
-from broker.replication.replica_fetcher import Fetcher
-from broker.replication.replica_manager import ReplicaSet
+from broker.replication.log_manager import LogManager
+from broker.replication.partition import Partition
+from broker.replication.replica_fetcher import ReplicaFetcher
+from broker.replication.replica_manager import ReplicaManager
 from broker.replication.upkeep import Cleaning, send_proposals
-from broker.runtime.fair_lock import FairGate
-from broker.runtime.metrics import Counters
+from broker.runtime.fair_lock import FairLock
+from broker.runtime.metrics import Metrics
 from broker.runtime.threads import Background, after
 from client.errors import MiniKafkaError
 from raft import RaftNode, RaftRecord, RaftStatus
@@ -34,6 +34,7 @@ from raft.store import become_sole_voter
 from storage import CorruptLogError, StorageError
 from storage.data_directory import DataDirectory
 from storage.disk import Disk
+from storage.events import EventLog
 
 log = logging.getLogger("broker")
 
@@ -45,14 +46,15 @@ class KafkaBroker:
 
     def __init__(self, config: BrokerConfig, disk: Disk | None = None) -> None:
         self.config = config
+        self.events = EventLog("broker")
         self.background = Background()
         self.stopping = stopping = self.background.stopping
         self.ready = threading.Event()  # registered, with every log open and in its role
         self.failure: str | None = None  # why this broker has halted
         self.on_halt: Callable[[], None] = lambda: None
         self.crowded_until = 0.0  # set when a client is turned away for lack of a connection slot
-        self.gate = FairGate()
-        self.counters = Counters()
+        self.fair_lock = FairLock()
+        self.metrics = Metrics()
         self.turns: dict[str, Iterator[int]] = {}  # by topic id: whose turn it is for a record without a key
         self.faults = Faults(set(config.voters) - {config.node_id})
         self.data = DataDirectory(Path(config.data_dir), config.node_id, disk or Disk(), self.halt)
@@ -61,11 +63,11 @@ class KafkaBroker:
             self.backups = BackupDetector(config, self.data, self.identity, lambda: self.raft.saved_state(), self.halt)
             self.peers = Peers(config, self.identity, self.backups, self.faults, stopping)
             self.transport = TcpTransport(config, self.peers, self.identity, self.backups, self.faults, self.background)
-            self.store = MetadataStore(stopping, self._on_applied)
+            self.metadata_cache = MetadataCache(stopping, self._on_applied)
             if config.sole_survivor:
                 become_sole_voter(self.data.raft_path, config.node_id, self.data.disk)
             self.raft: RaftNode = RaftNode(
-                config.node_id, config.voters, self.data.raft_path, self.transport, self.store,
+                config.node_id, config.voters, self.data.raft_path, self.transport, self.metadata_cache,
                 timing=config.timing.raft, disk=self.data.disk, snapshot_every=config.snapshot_every,
                 on_change=self._on_raft_change, may_use_reserve=_may_use_reserve,
             )  # fmt: skip
@@ -74,25 +76,31 @@ class KafkaBroker:
             if isinstance(error, VotersChangedError) and not config.clustered:
                 raise StorageError(f"{error}. If the other nodes are lost for good, add --sole-survivor") from None
             raise
-        self.office = ControllerOffice(config, self.store, self.raft)
-        self.controller = ControllerLink(config, self.store, self.raft, self.office, self.peers, stopping)
-        self.directories = PartitionDirectories(config, self.data, self.gate)
-        self.replicas = ReplicaSet(config, self.store, self.directories, stopping)
-        self.groups = GroupService(config, self.store, self.controller)
-        self._registration: Registration | None = None
+        self.controller_server = ControllerServer(config, self.metadata_cache, self.raft)
+        self.controller = ControllerClient(
+            config, self.metadata_cache, self.raft, self.controller_server, self.peers, stopping
+        )
+        self.directories = LogManager(config, self.data, self.fair_lock)
+        self.replica_manager = ReplicaManager(config, self.metadata_cache, self.directories, stopping)
+        self.groups = GroupCoordinator(config, self.metadata_cache, self.controller)
+        self._registration: BrokerLifecycle | None = None
+
+    @property
+    def metadata(self) -> ClusterMetadata:
+        return self.metadata_cache.metadata
 
     # Starting and stopping
 
     def start(self, host: str, port: int, admin_port: int | None) -> None:
         """Begin to join the cluster, telling it these addresses. `wait_until_ready` says when that is done."""
-        self._registration = Registration(self, host, port, admin_port)
+        self._registration = BrokerLifecycle(self, host, port, admin_port)
         self.raft.start()
         timing = self.config.timing
-        self.background.repeat("controller", self.office.tick, min(timing.heartbeat, timing.beat))
+        self.background.repeat("controller", self.controller_server.tick, min(timing.heartbeat, timing.beat))
         self.background.start("start-up", self._join)
 
     def wait_until_ready(self, deadline: float) -> bool:
-        self.store.wait_for(self.ready.is_set, deadline)
+        self.metadata_cache.wait_for(self.ready.is_set, deadline)
         return self.ready.is_set()
 
     def halt(self, reason: str) -> None:
@@ -107,8 +115,8 @@ class KafkaBroker:
         if self._registration is not None and self.ready.is_set() and self.config.clustered:
             self._registration.leave()
         self.stopping.set()
-        self.store.wake()
-        self.replicas.wake_all()
+        self.metadata_cache.wake()
+        self.replica_manager.wake_all()
         self.transport.stop()
 
     def finish_stop(self) -> None:
@@ -116,7 +124,7 @@ class KafkaBroker:
         self.raft.stop()
         self.background.join(timeout=30)
         self.peers.close()
-        if self.replicas.close():
+        if self.replica_manager.close():
             self.directories.note_all_synced()
         self.data.close()
 
@@ -124,7 +132,7 @@ class KafkaBroker:
         assert self._registration is not None
         background, timing = self.background, self.config.timing
         known_committed = self.raft.status().commit_index  # peers are shown this history, so apply it first
-        self.store.wait_for(lambda: self.store.metadata.applied_index >= known_committed, after(60))
+        self.metadata_cache.wait_for(lambda: self.metadata_cache.metadata.applied_index >= known_committed, after(60))
         self.peers.greet_all()
         self.transport.start(self.raft.receive)
         try:
@@ -134,25 +142,27 @@ class KafkaBroker:
             self.halt(f"cannot start in {self.data.path}: {getattr(error, 'message', error)}")
             return
         background.repeat("beat", self._registration.beat, timing.beat)
-        self.replicas.reconcile()
-        background.repeat("reconcile", self.replicas.follow_metadata)
-        background.repeat("cleaner", Cleaning(self.replicas, self.stopping).clean_all, _CLEAN_EVERY)
+        self.replica_manager.reconcile()
+        background.repeat("reconcile", self.replica_manager.follow_metadata)
+        background.repeat("cleaner", Cleaning(self.replica_manager, self.stopping).clean_all, _CLEAN_EVERY)
         for node in sorted(set(self.config.voters) - {self.config.node_id}):
-            fetcher = Fetcher(node, self.config, self.replicas, self.peers, self.gate, self.stopping)
+            fetcher = ReplicaFetcher(node, self.config, self.replica_manager, self.peers, self.fair_lock, self.stopping)
             background.repeat(f"fetch-from-{node}", fetcher.fetch_once)
         if self.config.clustered:
-            propose = functools.partial(send_proposals, self.replicas, self.store, self.controller, timing.beat)
+            propose = functools.partial(
+                send_proposals, self.replica_manager, self.metadata_cache, self.controller, timing.beat
+            )
             background.repeat("isr", propose, timing.beat / 20)
         self.data.look_after()
         background.repeat("disk", self.data.look_after, _CLEAN_EVERY)
         self.ready.set()
-        self.store.wake()
+        self.metadata_cache.wake()
 
     def _on_raft_change(self, status: RaftStatus) -> None:
         self.backups.has_had_leader |= status.leader is not None
         if self.raft.contradicted:
             self.backups.halt_for_fork()
-        self.office.on_raft_change(status)
+        self.controller_server.on_raft_change(status)
 
     def _on_applied(self, metadata: ClusterMetadata) -> None:
         if metadata.layout_index == metadata.applied_index:
@@ -179,43 +189,45 @@ class KafkaBroker:
     def change_topics(self, record_type: str, data: Fields, deadline: float) -> None:
         """Commit a change, and wait until this broker's own logs have been created or removed."""
         self.controller.change(record_type, data, deadline)
-        topic, node = self.store.metadata.topics.get(data["topic"]), self.config.node_id
+        topic, node = self.metadata_cache.metadata.topics.get(data["topic"]), self.config.node_id
         ours = [number for number, state in enumerate(topic.partitions) if node in state.replicas] if topic else []
 
         def opened() -> bool:  # they are opened in order
-            return bool(topic and ours and (last := self.replicas.get(topic.topic_id, ours[-1])) and last.state)
+            return bool(topic and ours and (last := self.replica_manager.get(topic.topic_id, ours[-1])) and last.state)
 
-        self.replicas.wait_for_layout(self.store.metadata.layout_index, deadline, or_until=opened)
+        self.replica_manager.wait_for_layout(self.metadata_cache.metadata.layout_index, deadline, or_until=opened)
 
     def topic(self, name: str, deadline: float, partition: int = 0) -> Topic:
         """Raises UNKNOWN_TOPIC or UNKNOWN_PARTITION, but only when sure: it may have just been made at another
         broker."""
-        topic = self.store.metadata.topics.get(name)
+        topic = self.metadata_cache.metadata.topics.get(name)
         if topic is None or not 0 <= partition < len(topic.partitions):
             if self.config.clustered:
                 self.controller.catch_up(deadline)
-            topic = self.store.metadata.topic(name)
+            topic = self.metadata_cache.metadata.topic(name)
             topic.partition(partition)
         return topic
 
-    def leader_replica(self, name: str, partition: int, deadline: float) -> Replica:
+    def leader_replica(self, name: str, partition: int, deadline: float) -> Partition:
         """This broker's replica if it leads the partition, or else the error that says who does."""
         for last_try in (False, True):
             topic = self.topic(name, deadline, partition)
             leader = topic.partitions[partition].leader
             if leader != self.config.node_id:
                 raise self._not_leader(f"{name}/{partition}", leader)
-            replica = self.replicas.get(topic.topic_id, partition)
+            replica = self.replica_manager.get(topic.topic_id, partition)
             if replica is not None and replica.leadership is not None:
                 return replica
             if not last_try:  # the metadata is a moment ahead of the logs
                 leading = functools.partial(self._leads, topic.topic_id, partition)
-                self.replicas.wait_for_layout(self.store.metadata.layout_index, deadline, or_until=leading)
+                self.replica_manager.wait_for_layout(
+                    self.metadata_cache.metadata.layout_index, deadline, or_until=leading
+                )
         if replica is not None and replica.problem is not None:
             raise storage_refusal(replica.problem)
         raise MiniKafkaError("NO_LEADER", f"this broker is still opening its log of {name}/{partition}; try again")
 
-    def local_replica(self, name: str, partition: int, deadline: float) -> Replica:
+    def local_replica(self, name: str, partition: int, deadline: float) -> Partition:
         """This broker's replica, whatever its role."""
         topic = self.topic(name, deadline, partition)
         state = topic.partitions[partition]
@@ -223,9 +235,9 @@ class KafkaBroker:
             refusal = self._not_leader(f"{name}/{partition}", state.leader)
             message = f"this broker has no replica of {name}/{partition}; brokers {list(state.replicas)} do"
             raise MiniKafkaError(refusal.code, message, **refusal.fields)
-        if self.replicas.get(topic.topic_id, partition) is None:
-            self.replicas.wait_for_layout(self.store.metadata.layout_index, deadline)
-        replica = self.replicas.get(topic.topic_id, partition)
+        if self.replica_manager.get(topic.topic_id, partition) is None:
+            self.replica_manager.wait_for_layout(self.metadata_cache.metadata.layout_index, deadline)
+        replica = self.replica_manager.get(topic.topic_id, partition)
         if replica is None:
             raise MiniKafkaError("NO_LEADER", f"this broker is still creating {name}/{partition}; try again")
         if replica.log is None and replica.problem is not None:
@@ -233,14 +245,14 @@ class KafkaBroker:
         return replica
 
     def _leads(self, topic_id: str, partition: int) -> bool:
-        replica = self.replicas.get(topic_id, partition)
+        replica = self.replica_manager.get(topic_id, partition)
         return replica is not None and replica.leadership is not None
 
     def _not_leader(self, partition: str, leader: int | None) -> MiniKafkaError:
         if leader is None:
             message = f"none of the in-sync replicas of {partition} is alive; start one (DESCRIBE_TOPIC lists them)"
             return MiniKafkaError("NO_LEADER", message)
-        broker = self.store.metadata.brokers[leader]
+        broker = self.metadata_cache.metadata.brokers[leader]
         address = show_address(broker.host, broker.port)
         message = f"broker {leader} leads {partition}; send this to {address}"
         return MiniKafkaError("NOT_LEADER", message, leader=leader, address=address)

@@ -44,7 +44,7 @@ class ClientConnection:
             binary_codec.BinaryCodec(limit) if first_byte == binary_codec.MAGIC[0] else TextCodec(limit, dashboard_url)
         )
         self._session = Session(broker, self._hung_up)
-        self._gate: Gate = broker.gate
+        self._gate: Gate = broker.fair_lock
         self._owed: list[tuple[int, Owed]] = []  # with their correlation ids
         self._staged: list[PendingReply] = []
         self._staged_deadline = 0.0
@@ -141,7 +141,7 @@ class ClientConnection:
         count, (data, errors) = len(self._owed), self._encode_owed()
         self._socket.sendall(data)  # in one piece: each write is a system call and a packet
         if self._session.peer is None:
-            counters, now = self._broker.counters, time.monotonic()
+            counters, now = self._broker.metrics, time.monotonic()
             counters.add(requests=count, errors=errors, bytes_in=self._unreported_bytes, bytes_out=len(data))
             if self._owed_since is not None:
                 counters.observe_latency(now - self._owed_since, count)

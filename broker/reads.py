@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from broker.broker import KafkaBroker, storage_refusal
 from broker.config import REQUEST_SECONDS
-from broker.replication.partition import Replica
+from broker.replication.partition import Partition
 from broker.runtime.threads import after, remaining
 from client.errors import MiniKafkaError, quoted
 from storage import CorruptLogError, OffsetOutOfRangeError, StorageError
@@ -33,7 +33,7 @@ class Read:
     next_offset: int = 0
     high_watermark: int = 0
     error: MiniKafkaError | None = None
-    replica: Replica | None = None
+    replica: Partition | None = None
     whole: bool = False  # do not cut batches to fit: the caller decodes them anyway, and takes what it needs
 
     @property
@@ -60,7 +60,7 @@ def fetch(
     wait_until, deadline = after(wait), after(REQUEST_SECONDS)
     if not _read_all(broker, reads, max_records, max_bytes, local, deadline) and wait > 0:
         poll = threading.Event()
-        with broker.replicas.watching(poll, [read.replica for read in reads if read.replica], as_follower=False):
+        with broker.replica_manager.watching(poll, [read.replica for read in reads if read.replica], as_follower=False):
             while True:
                 poll.clear()  # before reading, so that a write in between is not missed
                 if _read_all(broker, reads, max_records, max_bytes, local, max(deadline, wait_until)):
@@ -69,10 +69,10 @@ def fetch(
                     break
                 # A replica's log grows without its watermark moving, so a local read must look for itself.
                 poll.wait(min(remaining(wait_until), _HANG_UP_CHECK if watchful or local else wait))
-    broker.counters.add(records_out=sum(read.count for read in reads))
+    broker.metrics.add(records_out=sum(read.count for read in reads))
 
 
-def readable_replica(broker: KafkaBroker, topic: str, partition: int, local: bool, deadline: float) -> Replica:
+def readable_replica(broker: KafkaBroker, topic: str, partition: int, local: bool, deadline: float) -> Partition:
     if local:
         return broker.local_replica(topic, partition, deadline)
     replica = broker.leader_replica(topic, partition, deadline)
@@ -89,14 +89,14 @@ def readable_replica(broker: KafkaBroker, topic: str, partition: int, local: boo
     return replica
 
 
-def bounds(replica: Replica) -> Bounds:
+def bounds(replica: Partition) -> Bounds:
     assert replica.log is not None
     start = replica.log.log_start  # in this order, since all three only rise
     high_watermark = max(start, replica.high_watermark)
     return Bounds(start, high_watermark, replica.log.synced_end)
 
 
-def offset_for_time(replica: Replica, timestamp: int, end: int) -> tuple[int, int] | None:
+def offset_for_time(replica: Partition, timestamp: int, end: int) -> tuple[int, int] | None:
     """The offset and timestamp of the first record before `end` that is stamped `timestamp` or later."""
     assert replica.log is not None
     try:
@@ -112,7 +112,7 @@ def _read_all(
     """Whether there is anything to report."""
     news, unknown = False, None
     for read in reads:
-        if unknown is not None and read.topic not in broker.store.metadata.topics:
+        if unknown is not None and read.topic not in broker.metadata.topics:
             read.error = MiniKafkaError(unknown.code, f"this broker knows no topic {quoted(read.topic)} either")
             continue  # looking for similar names, thousands of times over, would take seconds
         try:
@@ -130,7 +130,7 @@ def _read_all(
     return news
 
 
-def _read_one(read: Read, replica: Replica, max_records: int, max_bytes: int, local: bool) -> None:
+def _read_one(read: Read, replica: Partition, max_records: int, max_bytes: int, local: bool) -> None:
     assert replica.log is not None
     start, read.high_watermark, log_end = bounds(replica)
     end = log_end if local else read.high_watermark
@@ -156,7 +156,7 @@ def _read_one(read: Read, replica: Replica, max_records: int, max_bytes: int, lo
         raise _refusal(replica, problem) from None
 
 
-def _refusal(replica: Replica, problem: CorruptLogError | StorageError) -> MiniKafkaError:
+def _refusal(replica: Partition, problem: CorruptLogError | StorageError) -> MiniKafkaError:
     if replica.state is None:
         return MiniKafkaError("NO_LEADER", f"{replica.name} has just been closed on this broker; try again")
     if isinstance(problem, CorruptLogError):

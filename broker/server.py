@@ -173,11 +173,11 @@ class KafkaServer(socketserver.ThreadingTCPServer):
                 return False
             if len(self._clients) < self._limit:
                 self._clients.add(request)
-                self.broker.counters.add(connections=1)
+                self.broker.metrics.add(connections=1)
                 return True
             if not remaining(self.broker.crowded_until):  # have long polls look whether their clients are still there
                 self.broker.crowded_until = after(1.0)
-                self.broker.replicas.wake_all()
+                self.broker.replica_manager.wake_all()
             if len(self._spares) < self._spare_limit:
                 self._spares.add(request)
                 return True
@@ -224,7 +224,7 @@ class KafkaServer(socketserver.ThreadingTCPServer):
 
     def _forget(self, request: socket.socket) -> None:
         if request in self._clients:
-            self.broker.counters.add(connections=-1)
+            self.broker.metrics.add(connections=-1)
         for sockets in (self._clients, self._spares, self._others):
             sockets.discard(request)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from broker.broker import KafkaBroker, storage_refusal
-from broker.replication.partition import Replica
+from broker.replication.partition import Partition
 from broker.runtime.threads import remaining
 from client.errors import MiniKafkaError
 from storage import StorageError
@@ -22,7 +22,7 @@ _RECHECK = 0.25  # followers fall behind by doing nothing, so no event says when
 class Write:
     """One batch for one partition. `settle` fills in its outcome: the first offset, or an error."""
 
-    replica: Replica
+    replica: Partition
     batch: NewBatch
     wait_for_replicas: bool
     outcome: int | MiniKafkaError | None = None
@@ -58,7 +58,7 @@ def check_record_sizes(records: Records | PackedRecords, limit: int) -> None:
 
 def settle(broker: KafkaBroker, writes: Sequence[Write], deadline: float) -> None:
     """Give every write its outcome, with one append and one fsync for each partition."""
-    by_replica: dict[Replica, list[Write]] = {}
+    by_replica: dict[Partition, list[Write]] = {}
     for write in writes:
         by_replica.setdefault(write.replica, []).append(write)
     # Sync every partition before waiting on any, so that their followers copy at the same time.
@@ -76,10 +76,10 @@ def settle(broker: KafkaBroker, writes: Sequence[Write], deadline: float) -> Non
                         committed = reached
                     else:
                         write.outcome = reached
-    broker.counters.add(records_in=records)
+    broker.metrics.add(records_in=records)
 
 
-def _append_and_sync(replica: Replica, writes: list[Write]) -> int:
+def _append_and_sync(replica: Partition, writes: list[Write]) -> int:
     try:
         tenure, results = replica.append([write.batch for write in writes], time.time_ns() // 1_000_000)
     except MiniKafkaError as refusal:
@@ -106,7 +106,7 @@ def _refusal(result: Appended) -> MiniKafkaError:
 
 
 def _wait_until_committed(
-    broker: KafkaBroker, replica: Replica, end: int, tenure: int, deadline: float
+    broker: KafkaBroker, replica: Partition, end: int, tenure: int, deadline: float
 ) -> int | MiniKafkaError:
     """Returns the high watermark, once it has reached `end`."""
     with replica.changed:

@@ -3,8 +3,8 @@
 import threading
 import time
 
-from broker.cluster.controller_server import ControllerOffice, no_controller
-from broker.cluster.metadata_cache import MetadataStore
+from broker.cluster.controller_server import ControllerServer, no_controller
+from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.peers import Peers
 from broker.config import BrokerConfig
 from broker.metadata.model import Fields
@@ -13,11 +13,11 @@ from client.errors import MiniKafkaError
 from raft import RaftNode
 
 
-class ControllerLink:
+class ControllerClient:
     """When a method returns, this broker's own metadata shows the outcome."""
 
     def __init__(
-        self, config: BrokerConfig, store: MetadataStore, raft: RaftNode, office: ControllerOffice, peers: Peers,
+        self, config: BrokerConfig, store: MetadataCache, raft: RaftNode, office: ControllerServer, peers: Peers,
         stopping: threading.Event,
     ) -> None:  # fmt: skip
         self._config, self._store, self._raft, self._office, self._peers = config, store, raft, office, peers

@@ -5,7 +5,7 @@ import secrets
 import threading
 import time
 
-from broker.cluster.metadata_cache import MetadataStore
+from broker.cluster.metadata_cache import MetadataCache
 from broker.config import BrokerConfig
 from broker.groups import changes as group_changes
 from broker.metadata import placement, tickets
@@ -20,10 +20,10 @@ from storage import StorageError
 OPERATIONS = ("catch_up", "change", "beat", "heartbeat")
 
 
-class ControllerOffice:
+class ControllerServer:
     """Every broker has one. It answers NO_CONTROLLER unless this node leads Raft. The store's lock guards `_rules`."""
 
-    def __init__(self, config: BrokerConfig, store: MetadataStore, raft: RaftNode) -> None:
+    def __init__(self, config: BrokerConfig, store: MetadataCache, raft: RaftNode) -> None:
         self._config, self._store, self._raft = config, store, raft
         self._rules: Controller | None = None
         self._term = 0

@@ -21,7 +21,7 @@ class _Stopping(Exception):
     pass
 
 
-class Registration:
+class BrokerLifecycle:
     def __init__(self, broker: "KafkaBroker", host: str, port: int, admin_port: int | None) -> None:
         self._broker = broker
         self._subject = {"node_id": broker.config.node_id, "incarnation": secrets.token_hex(4)}
@@ -34,25 +34,25 @@ class Registration:
         broker = self._broker
         try:
             self._introduce()
-            for wish in broker.directories.topics_to_adopt(broker.store):
+            for wish in broker.directories.topics_to_adopt(broker.metadata_cache):
                 try:
                     self._insist(*wish)
                 except MiniKafkaError as refusal:
                     log.warning("cannot adopt the directory of topic %s: %s", wish[1]["topic"], refusal.message)
-            lost = broker.replicas.open_all()
-            if raises := broker.replicas.epochs_to_raise():
+            lost = broker.replica_manager.open_all()
+            if raises := broker.replica_manager.epochs_to_raise():
                 self._insist("change_partitions", {"changes": raises})
             broker.directories.note_running()
             self._insist("register_broker", {**self._subject, **self._terms, "lost": lost})
         except _Stopping:
             return False
         broker.directories.note_registered()
-        broker.store.announce = True
+        broker.metadata_cache.announce = True
         return True
 
     def beat(self) -> None:
         broker = self._broker
-        metadata, node = broker.store.metadata, broker.config.node_id
+        metadata, node = broker.metadata, broker.config.node_id
         # A node that cannot store Raft's records would never learn that it had been given a partition to lead.
         if self._leaving or (broker.config.clustered and broker.raft.status().problem):
             return
@@ -91,15 +91,15 @@ class Registration:
             broker.controller.catch_up(after(REQUEST_SECONDS))
 
         self._retry(catch_up)
-        known = broker.store.metadata.directories.get(node)
+        known = broker.metadata.directories.get(node)
         if known is None or known.directory_id != broker.data.directory_id:
             self._retry(admit)
-        if not broker.config.clustered and broker.store.metadata.directories.keys() != {node}:
+        if not broker.config.clustered and broker.metadata.directories.keys() != {node}:
             self._insist("keep_one_broker", {"node_id": node})
-        if broker.store.metadata.cluster_id is None:
+        if broker.metadata.cluster_id is None:
             self._insist("create_cluster", {"cluster_id": secrets.token_hex(8)})
-        assert broker.store.metadata.cluster_id is not None
-        broker.data.join_cluster(broker.store.metadata.cluster_id)
+        assert broker.metadata.cluster_id is not None
+        broker.data.join_cluster(broker.metadata.cluster_id)
 
     def _insist(self, record_type: str, data: Fields) -> None:
         self._retry(lambda: self._broker.controller.change(record_type, data, after(REQUEST_SECONDS)))

@@ -15,7 +15,7 @@ log = logging.getLogger("broker")
 _MOST_NEWS = 12  # a failover may move a thousand partitions
 
 
-class MetadataStore:
+class MetadataCache:
     """Hold `changed` to read more than one thing from `metadata`. Looking up one topic or one broker needs no lock."""
 
     def __init__(self, stopping: threading.Event, on_applied: Callable[[ClusterMetadata], None]) -> None:

@@ -109,7 +109,7 @@ class Api:
         broker, number, node = self._broker, _required(given, "partition"), _number(given, "node_id")
         if "topic" not in given:
             raise bad_request("topic is missing; add topic=orders, or whichever you mean")
-        state = broker.store.metadata.topic(given["topic"]).partition(number)
+        state = broker.metadata.topic(given["topic"]).partition(number)
         if node is None:
             node = state.replicas[0] if state.leader is None else state.leader
         if node not in state.replicas:

@@ -38,12 +38,12 @@ def run_command(broker: KafkaBroker, line: str) -> Fields:
         outcome = event.error
     else:
         outcome = bad_request("that line holds no command; type HELP for the list")
-    with broker.gate:
+    with broker.fair_lock:
         reply = codec.encode(0, outcome)
     failed = isinstance(outcome, MiniKafkaError)
-    broker.counters.add(requests=1, errors=failed, bytes_in=len(data), bytes_out=len(reply))
+    broker.metrics.add(requests=1, errors=failed, bytes_in=len(data), bytes_out=len(reply))
     if not (isinstance(event, Request) and event.args.get("wait_ms")):
-        broker.counters.observe_latency(time.monotonic() - began, 1)
+        broker.metrics.observe_latency(time.monotonic() - began, 1)
     if len(reply) > _LONGEST_REPLY:
         note = f"The reply has {len(reply)} bytes, and only its beginning is shown."
     return {"ok": not failed, "reply": reply[:_LONGEST_REPLY].decode(errors="ignore"), "note": note}

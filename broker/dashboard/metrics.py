@@ -6,7 +6,7 @@ from itertools import accumulate
 from broker.broker import KafkaBroker
 from broker.dashboard.state import copy_metadata, lag_of
 from broker.reads import bounds
-from broker.replication.partition import Replica
+from broker.replication.partition import Partition
 from broker.runtime.metrics import LATENCY_BOUNDS
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -43,12 +43,12 @@ def _gauge(name: str, meaning: str, value: float) -> Iterator[str]:
 
 
 def _traffic(broker: KafkaBroker) -> Iterator[str]:
-    counts = broker.counters.read()
+    counts = broker.metrics.read()
     for name, meaning in _COUNTERS.items():
         yield from _family(f"{name}_total", "counter", meaning, [("", counts[name])])
     yield from _gauge("connections", "Open connections from clients.", counts["connections"])
     yield from _gauge("uptime_seconds", "Time since this broker started.", counts["uptime_ms"] / 1000)
-    buckets, seconds = broker.counters.read_latency()
+    buckets, seconds = broker.metrics.read_latency()
     edges = [f'_bucket{{le="{edge}"}}' for edge in (*LATENCY_BOUNDS, "+Inf")]
     samples = [*zip(edges, accumulate(buckets)), ("_sum", seconds), ("_count", sum(buckets))]
     yield from _family("request_duration_seconds", "histogram", "Time to answer a request, long polls apart.", samples)
@@ -62,12 +62,12 @@ def _raft(broker: KafkaBroker) -> Iterator[str]:
     yield from _gauge("controller", "1 if this node leads Raft, else 0.", int(status.leader == status.node_id))
 
 
-def _labels(replica: Replica, more: str = "") -> str:
+def _labels(replica: Partition, more: str = "") -> str:
     return f'{{{more}topic="{replica.topic.name}",partition="{replica.number}"}}'
 
 
 def _partitions(broker: KafkaBroker) -> Iterator[str]:
-    replicas = {_labels(replica): replica for replica in broker.replicas.all()}
+    replicas = {_labels(replica): replica for replica in broker.replica_manager.all()}
     known = {labels: bounds(replica) for labels, replica in replicas.items() if replica.log is not None}
     for name, meaning in _BOUNDS.items():
         yield from _family(f"partition_{name}", "gauge", meaning, ((key, getattr(known[key], name)) for key in known))
@@ -83,7 +83,7 @@ def _partitions(broker: KafkaBroker) -> Iterator[str]:
 
 
 def _lag(broker: KafkaBroker) -> Iterator[str]:
-    led = {(one.topic.name, one.number): one for one in broker.replicas.all() if one.knows_high_watermark()}
+    led = {(one.topic.name, one.number): one for one in broker.replica_manager.all() if one.knows_high_watermark()}
     samples = [
         (_labels(led[one], f'group="{group.name}",'), lag_of(bounds(led[one]), group.offsets.get(one)))
         for group in copy_metadata(broker)[1]

@@ -39,8 +39,8 @@ class GroupCopy(NamedTuple):
 
 def copy_metadata(broker: KafkaBroker) -> tuple[dict[str, Topic], list[GroupCopy]]:
     """Topics and groups by name, copied so that Raft need not wait while they are described."""
-    with broker.store.changed:
-        metadata = broker.store.metadata
+    with broker.metadata_cache.changed:
+        metadata = broker.metadata
         topics = {
             name: Topic(name, topic.topic_id, topic.config, list(topic.partitions))
             for name, topic in sorted(metadata.topics.items())
@@ -82,7 +82,7 @@ class Picture:
         self._telemetry.sample(answers, sum(group["lag"] for group in described))
         return {
             "node_id": broker.config.node_id,
-            "cluster_id": broker.store.metadata.cluster_id,
+            "cluster_id": broker.metadata.cluster_id,
             "time": time.time_ns() // 1_000_000,
             "ready": broker.ready.is_set(),
             "faults_enabled": broker.config.enable_faults,
@@ -100,7 +100,11 @@ class Picture:
         }
 
     def _node(self, node: int, answer: Answer) -> Fields:
-        config, info, view = self._broker.config, self._broker.store.metadata.brokers.get(node), answer.view or {}
+        config, info, view = (
+            self._broker.config,
+            self._broker.metadata.brokers.get(node),
+            answer.view or {},
+        )
         host, port = (info.host, info.port) if info else config.peers.get(node, (config.host, config.port))
         return {
             "node_id": node,

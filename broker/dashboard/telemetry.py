@@ -1,4 +1,4 @@
-"""Counters into rates: one sample a second while somebody looks, summed over the nodes that answer."""
+"""Metrics into rates: one sample a second while somebody looks, summed over the nodes that answer."""
 
 import time
 from collections import deque

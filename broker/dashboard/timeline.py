@@ -34,7 +34,7 @@ _KINDS = {
 
 class Timeline:
     def __init__(self, broker: KafkaBroker) -> None:
-        self._parts = (broker, broker.raft, broker.store, broker.faults, broker.background)
+        self._parts = (broker, broker.raft, broker.metadata_cache, broker.faults, broker.background)
         self._data_prefix = f"{broker.data.path}{os.sep}"
         self._events: deque[Fields] = deque(maxlen=KEPT)
         self._routine: deque[Fields] = deque(maxlen=KEPT_ROUTINE)

@@ -23,7 +23,7 @@ def own_view(broker: KafkaBroker, shown: Collection[str], consumed: Collection[s
     read: their lag needs every partition's bounds, but nothing more."""
     shown, consumed = set(shown), set(consumed)
     positions, segments, problems = {}, {}, {}
-    for replica in broker.replicas.all():
+    for replica in broker.replica_manager.all():
         key = partition_key(replica.topic.topic_id, replica.number)
         if replica.log is not None and (key in shown or replica.topic.topic_id in consumed):
             positions[key] = bounds(replica)
@@ -34,8 +34,8 @@ def own_view(broker: KafkaBroker, shown: Collection[str], consumed: Collection[s
     return {
         "raft": _raft(broker),
         "faults": broker.faults.describe(),
-        "counters": broker.counters.read(),
-        "latency": broker.counters.read_latency()[0],
+        "counters": broker.metrics.read(),
+        "latency": broker.metrics.read_latency()[0],
         "positions": positions,
         "segments": segments,
         "problems": problems,

@@ -5,8 +5,8 @@ import secrets
 import threading
 from collections.abc import Callable, Iterable, Sequence
 
-from broker.cluster.controller_client import ControllerLink
-from broker.cluster.metadata_cache import MetadataStore
+from broker.cluster.controller_client import ControllerClient
+from broker.cluster.metadata_cache import MetadataCache
 from broker.config import REQUEST_SECONDS, BrokerConfig
 from broker.groups import changes as group_changes
 from broker.groups.assignors import TopicPartition
@@ -19,8 +19,8 @@ from client.errors import MiniKafkaError
 _HANG_UP_CHECK = 0.25
 
 
-class GroupService:
-    def __init__(self, config: BrokerConfig, store: MetadataStore, controller: ControllerLink) -> None:
+class GroupCoordinator:
+    def __init__(self, config: BrokerConfig, store: MetadataCache, controller: ControllerClient) -> None:
         self._config, self._store, self._controller = config, store, controller
         self._lock = threading.Lock()
         self._connections: set[str] = set()

@@ -12,7 +12,7 @@ _RAFT_LOG_PAGE = 1000
 @handles(KafkaCommand.DESCRIBE_CLUSTER, needs_metadata=False)
 def describe_cluster(session: Session) -> Reply:
     broker = session.broker
-    metadata, brokers = broker.store.metadata, []
+    metadata, brokers = broker.metadata, []
     for node in broker.config.voters:
         if (info := metadata.brokers.get(node)) is not None:
             brokers.append({"node_id": node, "host": info.host, "port": info.port, "alive": info.alive})

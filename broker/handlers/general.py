@@ -38,15 +38,15 @@ def authenticate(session: Session, token: str) -> Reply:
 @handles(KafkaCommand.STATS, needs_metadata=False)
 def stats(session: Session) -> Reply:
     broker = session.broker
-    replicas = broker.replicas.all()
+    replicas = broker.replica_manager.all()
     return Reply(
         {
             "node_id": broker.config.node_id,
             "ready": broker.ready.is_set(),
-            "topics": len(broker.store.metadata.topics),
+            "topics": len(broker.metadata.topics),
             "partitions": len(replicas),
             "leading": sum(replica.leadership is not None for replica in replicas),
             "damaged": sorted(replica.name for replica in replicas if replica.problem is not None),
-            **broker.counters.read(),
+            **broker.metrics.read(),
         }
     )

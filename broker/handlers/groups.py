@@ -50,15 +50,15 @@ def delete_group(session: Session, group: str, ticket: Ticket | None) -> Reply:
 @handles(KafkaCommand.LIST_GROUPS)
 def list_groups(session: Session) -> Reply:
     session.broker.controller.catch_up(session.deadline)
-    return Reply({"groups": sorted(session.broker.store.metadata.groups)})
+    return Reply({"groups": sorted(session.broker.metadata.groups)})
 
 
 @handles(KafkaCommand.DESCRIBE_GROUP)
 def describe_group(session: Session, group: str) -> Reply:
     broker = session.broker
     broker.controller.catch_up(session.deadline)
-    with broker.store.changed:
-        found, counts = broker.store.metadata.group(group), broker.store.metadata.partition_counts()
+    with broker.metadata_cache.changed:
+        found, counts = broker.metadata.group(group), broker.metadata.partition_counts()
         fields = {
             "group": group,
             "generation": found.generation,

@@ -16,7 +16,7 @@ def partition_bounds(
     """One request to each leader. A partition whose leader cannot say is left out."""
     by_leader: dict[int, list[TopicPartition]] = {}
     for name, number in partitions:
-        topic = broker.store.metadata.topics.get(name)
+        topic = broker.metadata.topics.get(name)
         if (
             topic is not None
             and number < len(topic.partitions)
@@ -39,7 +39,7 @@ def partition_bounds(
 def own_bounds(broker: KafkaBroker, partitions: Iterable[TopicPartition]) -> list[Bounds | None]:
     answers: list[Bounds | None] = []
     for name, number in partitions:
-        topic = broker.store.metadata.topics.get(name)
-        replica = broker.replicas.get(topic.topic_id, number) if topic else None
+        topic = broker.metadata.topics.get(name)
+        replica = broker.replica_manager.get(topic.topic_id, number) if topic else None
         answers.append(bounds(replica) if replica is not None and replica.knows_high_watermark() else None)
     return answers

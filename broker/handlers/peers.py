@@ -51,7 +51,7 @@ def call(session: Session, body: Fields) -> Reply:
     operation = body.get("operation")
     if operation in OPERATIONS:
         deadline = after(min(body["seconds"], REQUEST_SECONDS))
-        return Reply({"index": session.broker.office.answer(operation, body, deadline)})
+        return Reply({"index": session.broker.controller_server.answer(operation, body, deadline)})
     if operation == "bounds":
         return Reply({"bounds": own_bounds(session.broker, body["partitions"])})
     if operation in QUESTIONS:
@@ -62,4 +62,4 @@ def call(session: Session, body: Fields) -> Reply:
 @handles(KafkaCommand.PEER_FETCH, needs_metadata=False)
 def fetch_for_follower(session: Session, body: Fields) -> Reply:
     assert session.peer is not None
-    return answer_fetch(session.broker.replicas, session.peer, body)
+    return answer_fetch(session.broker.replica_manager, session.peer, body)

@@ -38,7 +38,7 @@ def add_partitions(session: Session, topic: str, total: int, ticket: Ticket | No
 
 @handles(KafkaCommand.LIST_TOPICS)
 def list_topics(session: Session) -> Reply:
-    return Reply({"topics": sorted(session.broker.store.metadata.topics)})
+    return Reply({"topics": sorted(session.broker.metadata.topics)})
 
 
 @handles(KafkaCommand.DESCRIBE_TOPIC)

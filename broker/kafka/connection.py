@@ -48,7 +48,7 @@ class KafkaConnection:
         session, buffer = self._session, memoryview(bytearray(_SMALLEST_READ))
         while not session.closing and (size := self._socket.recv_into(buffer)):
             self._owed_since = time.monotonic()
-            self._broker.counters.add(bytes_in=size)
+            self._broker.metrics.add(bytes_in=size)
             self._received += buffer[:size]
             try:
                 while not session.closing and (request := self._next_request()) is not None:
@@ -82,7 +82,7 @@ class KafkaConnection:
         elif api.name not in _BEFORE_TOKEN and not session.authenticated:
             self._hang_up(handshake.TOKEN_WANTED)
         elif api.oldest <= version <= api.newest:
-            with self._broker.gate:
+            with self._broker.fair_lock:
                 fields = api.request.read(reader, version)
             self._handle(api, version, header["correlation"], fields)
         elif api.name == "ApiVersions":  # clients open with their newest, and expect to be told ours in version 0
@@ -128,21 +128,21 @@ class KafkaConnection:
             errors += session.failed
             session.failed = False
             if response is not None:
-                with broker.gate:
+                with broker.fair_lock:
                     body = api.response.encode(response, version)
                 parts += (INT32.encode(4 + len(body)), INT32.encode(correlation), body)
         data = b"".join(parts)
         self._socket.sendall(data)
         now = time.monotonic()
-        broker.counters.add(requests=len(owed), errors=errors, bytes_out=len(data))
+        broker.metrics.add(requests=len(owed), errors=errors, bytes_out=len(data))
         if self._owed_since is not None:
-            broker.counters.observe_latency(now - self._owed_since, len(owed))
+            broker.metrics.observe_latency(now - self._owed_since, len(owed))
         self._owed_since = now
 
     def _hang_up(self, reason: str) -> None:
         self._session.notice(f"closed its connection: {reason}")
         self._session.closing = True
-        self._broker.counters.add(requests=1, errors=1)
+        self._broker.metrics.add(requests=1, errors=1)
 
     def _hung_up(self) -> bool:
         """The end of input may lie behind requests that were sent during the wait, so take those in first."""
@@ -150,5 +150,5 @@ class KafkaConnection:
             if not data:
                 return True
             self._received += data
-            self._broker.counters.add(bytes_in=len(data))
+            self._broker.metrics.add(bytes_in=len(data))
         return False

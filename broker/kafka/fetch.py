@@ -13,7 +13,7 @@ from broker.kafka.errors import READING, Code, KafkaError
 from broker.kafka.layout import Message
 from broker.kafka.produce import check_partition_number
 from broker.kafka.session import KafkaSession, serves
-from broker.replication.partition import Replica
+from broker.replication.partition import Partition
 from broker.runtime.threads import after, remaining
 from client.commands import MAX_WAIT_MS
 from client.errors import MiniKafkaError
@@ -35,7 +35,7 @@ class _Cursor:
     parts: list[bytes] = field(default_factory=list)
     high_watermark: int = -1
     error: MiniKafkaError | None = None
-    replica: Replica | None = None
+    replica: Partition | None = None
 
 
 class _Fetch:
@@ -49,7 +49,7 @@ class _Fetch:
         if self._read_on() or not wait:
             return
         replicas = [cursor.replica for cursor in self._cursors if cursor.replica]
-        with self._broker.replicas.watching(poll, replicas, as_follower=False):
+        with self._broker.replica_manager.watching(poll, replicas, as_follower=False):
             while not self._read_on() and remaining(until):
                 if self._broker.stopping.is_set() or self._session.hung_up():
                     return
@@ -93,12 +93,12 @@ class _Fetch:
     def _encode(self, cursor: _Cursor, read: reads.Read, room: int, first: bool) -> bytes:
         wanted = range(cursor.offset, read.high_watermark)
         try:
-            with self._broker.gate:
+            with self._broker.fair_lock:
                 data, offsets = encode_batches(read.batches, wanted, room, read.batches[0].next_offset if first else 0)
         except InvalidRecordError as error:  # its checksum is good, so a program other than the broker stored it
             self._session.notice(f"{cursor.topic}/{cursor.partition}: {error}")
             raise KafkaError(Code.CORRUPT_MESSAGE, str(error)) from None
-        self._broker.counters.add(records_out=len(offsets) - read.count)  # those that were read, but are not sent
+        self._broker.metrics.add(records_out=len(offsets) - read.count)  # those that were read, but are not sent
         cursor.offset = offsets[-1] + 1 if offsets else cursor.offset
         return data
 

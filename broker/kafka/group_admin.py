@@ -45,8 +45,8 @@ def _hopeless(
 ) -> dict[TopicPartition, MiniKafkaError]:
     """Only a first sifting: the check that counts is made as the commit is applied."""
     refusals: dict[TopicPartition, MiniKafkaError] = {}
-    with session.broker.store.changed:
-        metadata = session.broker.store.metadata
+    with session.broker.metadata_cache.changed:
+        metadata = session.broker.metadata
         counts, found = metadata.partition_counts(), metadata.groups.get(group)
         for (topic, number), offset in offsets.items():
             try:
@@ -91,10 +91,8 @@ def list_groups(session: KafkaSession) -> Message:
         return session.refusal(error, {"NO_CONTROLLER": Code.COORDINATOR_NOT_AVAILABLE})
     if broker.raft.status().leader != broker.config.node_id:
         return {}
-    with broker.store.changed:
-        return {
-            "groups": [{"group": name, "protocol_type": "consumer"} for name in sorted(broker.store.metadata.groups)]
-        }
+    with broker.metadata_cache.changed:
+        return {"groups": [{"group": name, "protocol_type": "consumer"} for name in sorted(broker.metadata.groups)]}
 
 
 @serves("DescribeGroups")
@@ -104,8 +102,8 @@ def describe_groups(session: KafkaSession, groups: list[str]) -> Message:
         broker.controller.catch_up(session.deadline)
     except MiniKafkaError as error:
         return {"groups": [{"group": name, **session.refusal(error, IN_GROUPS)} for name in names]}
-    with broker.store.changed:
-        return {"groups": [{"group": name, **_describe(broker.store.metadata.groups.get(name))} for name in names]}
+    with broker.metadata_cache.changed:
+        return {"groups": [{"group": name, **_describe(broker.metadata.groups.get(name))} for name in names]}
 
 
 def _describe(group: Group | None) -> Message:

@@ -80,7 +80,7 @@ def heartbeat(session: KafkaSession, group: str, generation: int, member: str) -
             standing = _remember(session, group, member, Standing(generation, None, [], _USUAL_REBALANCE_SECONDS))
         if standing.generation > generation:  # this heartbeat was overtaken by the member's own join
             return {"error": Code.REBALANCE_IN_PROGRESS}
-        topic_came = any(topic in broker.store.metadata.topics for topic in standing.missing_topics)
+        topic_came = any(topic in broker.metadata.topics for topic in standing.missing_topics)
         if view["assignment"] == standing.assignment and not view["revoking"] and not topic_came:
             standing.rejoin_by = None
             return {}
@@ -128,7 +128,7 @@ def _subscription(
         raise LackError(Code.INCONSISTENT_GROUP_PROTOCOL, "this broker's groups are only for consumers")
     data = protocols[0]["subscription"]
     try:
-        with session.broker.gate:
+        with session.broker.fair_lock:
             fields = SUBSCRIPTION.decode(data, INT16.decode(data))
     except MalformedError as error:
         raise KafkaError(Code.INCONSISTENT_GROUP_PROTOCOL, f"the subscription cannot be read: {error}") from None
@@ -141,8 +141,8 @@ def _join(
 ) -> Standing:  # fmt: skip
     broker = session.broker
     broker.controller.catch_up(session.deadline)
-    with broker.store.changed:
-        counts = broker.store.metadata.partition_counts()
+    with broker.metadata_cache.changed:
+        counts = broker.metadata.partition_counts()
     keep = [(topic, number) for topic, number in owned if 0 <= number < counts.get(topic, 0)]
     present = sorted(counts.keys() & topics)  # Kafka lets a consumer wait for a topic that does not exist yet
     view = broker.groups.join(group, member, present, session.deadline, session_ms=session_ms, keep=keep)
@@ -153,7 +153,7 @@ def _join(
 
 def _remember(session: KafkaSession, group: str, member: str, standing: Standing) -> Standing:
     """Also forgets the members that have gone, however they went."""
-    standings, groups = session.shared.standings, session.broker.store.metadata.groups
+    standings, groups = session.shared.standings, session.broker.metadata.groups
     with session.shared.lock:
         for key in list(standings):
             if (found := groups.get(key[0])) is None or key[1] not in found.members:

@@ -25,8 +25,8 @@ def describe_cluster(session: KafkaSession, topics: list[str] | None, auto_creat
         except MiniKafkaError as error:
             refusals[name] = session.refusal(error, CREATING_BY_USE)
     controller = broker.raft.status().leader
-    with broker.store.changed:
-        metadata = broker.store.metadata
+    with broker.metadata_cache.changed:
+        metadata = broker.metadata
         # A dead broker is left out, or clients would keep calling it. This one is plainly alive, whatever is recorded.
         alive = metadata.alive | {broker.config.node_id}
         brokers = [_address(broker, node) for node in sorted(alive)]
@@ -50,7 +50,7 @@ def find_coordinator(session: KafkaSession, name: str, name_type: int) -> Messag
     if name_type != _GROUP:
         return session.refusal(no_transactions(), {})
     controller = session.broker.raft.status().leader
-    if controller is None or controller not in session.broker.store.metadata.brokers:
+    if controller is None or controller not in session.broker.metadata.brokers:
         return session.refusal(KafkaError(Code.COORDINATOR_NOT_AVAILABLE, "there is no controller at the moment"), {})
     return _address(session.broker, controller)
 
@@ -65,7 +65,7 @@ def _catch_up(broker: KafkaBroker) -> bool:
 
 
 def _find_or_create(session: KafkaSession, name: str, create: bool, sure: bool) -> None:
-    if name in session.broker.store.metadata.topics:
+    if name in session.broker.metadata.topics:
         return
     check_topic_name(name)
     if not sure:  # "no such topic" would make a producer drop its records
@@ -76,7 +76,7 @@ def _find_or_create(session: KafkaSession, name: str, create: bool, sure: bool) 
 
 
 def _address(broker: KafkaBroker, node: int) -> Message:
-    info = broker.store.metadata.brokers[node]
+    info = broker.metadata.brokers[node]
     return {"node": node, "host": info.host, "port": info.port}
 
 

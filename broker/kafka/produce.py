@@ -68,7 +68,7 @@ def _stage(
     if acks not in _ACKS:
         raise KafkaError(Code.INVALID_REQUIRED_ACKS, "acks must be 0, 1 or all")
     check_partition_number(partition)
-    with session.broker.gate:
+    with session.broker.fair_lock:
         records, origin = decode_batch(data, allowance)
     batch = NewBatch(records, origin, _may_start_anywhere(session, origin, topic, partition))
     write = writes.stage(session.broker, topic, partition, batch, _ACKS[acks], session.deadline)

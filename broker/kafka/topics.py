@@ -107,12 +107,12 @@ def _rehearse(session: KafkaSession, record_type: str, wish: Fields) -> None:
     """Raise what the controller would, and change nothing."""
     broker, config = session.broker, session.broker.config
     broker.controller.catch_up(session.deadline)
-    with broker.store.changed:
-        check_record(broker.store.metadata, record_type, wish)
+    with broker.metadata_cache.changed:
+        check_record(broker.metadata, record_type, wish)
         if record_type == "create_topic":
-            planning.plan_topic(broker.store.metadata, wish, "", config.voters, config.max_partitions)
+            planning.plan_topic(broker.metadata, wish, "", config.voters, config.max_partitions)
         else:
-            planning.plan_partitions(broker.store.metadata, wish, config.voters, config.max_partitions)
+            planning.plan_partitions(broker.metadata, wish, config.voters, config.max_partitions)
 
 
 def _settings_of(session: KafkaSession, kind: int, name: str) -> list[Message]:

@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from broker.cluster.metadata_cache import MetadataStore
+from broker.cluster.metadata_cache import MetadataCache
 from broker.config import BrokerConfig
 from broker.metadata.model import Proposal, Topic
 from broker.metadata.names import name_problem
@@ -29,7 +29,7 @@ _SYNCED_FILE = "synced"  # how far a replicated log was synced, and committed: l
 _UNSYNCED_NOTE = "unsynced.json"  # is there while logs may hold writes that a power cut would lose
 
 
-class PartitionDirectories:
+class LogManager:
     def __init__(self, config: BrokerConfig, data: DataDirectory, gate: Gate) -> None:
         self._config, self._data, self._disk, self._gate = config, data, data.disk, gate
         self._unclean = self._disk.exists(data.own_path / _UNSYNCED_NOTE)
@@ -46,7 +46,7 @@ class PartitionDirectories:
 
     # At start
 
-    def topics_to_adopt(self, store: MetadataStore) -> list[Proposal]:
+    def topics_to_adopt(self, store: MetadataCache) -> list[Proposal]:
         """Finish interrupted deletions. Then, on a single broker, the records that would take in prepared
         directories."""
         counts: dict[str, int] = {}

@@ -42,7 +42,7 @@ class ForkedLogError(CorruptLogError):
         Exception.__init__(self, message)
 
 
-class Replica:
+class Partition:
     """`_role_lock` is held while the log or the role changes. `changed` guards the bookkeeping, and is never held for
     I/O.
 

@@ -7,8 +7,8 @@ import time
 from broker.cluster.peers import Peers
 from broker.config import REQUEST_SECONDS, BrokerConfig
 from broker.metadata.model import Fields
-from broker.replication.partition import FollowerPosition, LeaderAnswer, Replica
-from broker.replication.replica_manager import ReplicaSet
+from broker.replication.partition import FollowerPosition, LeaderAnswer, Partition
+from broker.replication.replica_manager import ReplicaManager
 from broker.runtime.threads import after
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
@@ -22,14 +22,14 @@ _MAX_BYTES = 4 << 20
 _SHORT_POLL = 0.025  # while the two brokers' metadata differ, since one is about to want another set of partitions
 
 
-class Fetcher:
+class ReplicaFetcher:
     """Copies from one peer."""
 
     def __init__(
         self,
         leader: int,
         config: BrokerConfig,
-        replicas: ReplicaSet,
+        replicas: ReplicaManager,
         peers: Peers,
         gate: Gate,
         stopping: threading.Event,
@@ -37,7 +37,7 @@ class Fetcher:
         self._leader, self._timing, self._replicas, self._peers = leader, config.timing, replicas, peers
         self._gate, self._stopping = gate, stopping
         self._round = 0
-        self._resting: dict[Replica, float] = {}  # after a failed write, until when
+        self._resting: dict[Partition, float] = {}  # after a failed write, until when
 
     def fetch_once(self) -> None:
         layout = self._replicas.layout_index
@@ -59,7 +59,7 @@ class Fetcher:
             replica, position = asked[int(fields["place"])]
             self._follow(replica, position, fields, data)
 
-    def _positions(self) -> list[tuple[Replica, FollowerPosition]]:
+    def _positions(self) -> list[tuple[Partition, FollowerPosition]]:
         now = time.monotonic()
         self._resting = {replica: until for replica, until in self._resting.items() if until > now - 60}
         awake = [replica for replica in self._replicas.all() if self._resting.get(replica, 0) <= now]
@@ -68,7 +68,7 @@ class Fetcher:
         first = self._round % max(1, len(asked))
         return asked[first:] + asked[:first]
 
-    def _follow(self, replica: Replica, position: FollowerPosition, fields: Fields, data: bytes) -> None:
+    def _follow(self, replica: Partition, position: FollowerPosition, fields: Fields, data: bytes) -> None:
         answer = LeaderAnswer(fields["high_watermark"], restart_at=fields.get("restart_at"))
         if "diverging" in fields:
             answer.diverging = (fields["diverging"][0], fields["diverging"][1])
@@ -88,10 +88,10 @@ class Fetcher:
             self._resting[replica] = after(1.0)
 
 
-def answer_fetch(replicas: ReplicaSet, follower: int, body: Fields) -> Reply:
+def answer_fetch(replicas: ReplicaManager, follower: int, body: Fields) -> Reply:
     """The leader's side. A partition that this broker does not lead in the follower's epoch gets no answer."""
     answers: dict[int, LeaderAnswer] = {}
-    readable: list[tuple[int, Replica, FollowerPosition]] = []
+    readable: list[tuple[int, Partition, FollowerPosition]] = []
     layout, now = replicas.layout_index, time.monotonic()
     for place, (topic_id, number, *numbers) in enumerate(body["partitions"]):
         replica, position = replicas.get(topic_id, number), FollowerPosition(*numbers)
@@ -112,7 +112,7 @@ def answer_fetch(replicas: ReplicaSet, follower: int, body: Fields) -> Reply:
     return _reply(answers)
 
 
-def _read(readable: list[tuple[int, Replica, FollowerPosition]]) -> dict[int, LeaderAnswer]:
+def _read(readable: list[tuple[int, Partition, FollowerPosition]]) -> dict[int, LeaderAnswer]:
     answers, budget = {}, _MAX_BYTES
     for place, replica, position in readable:
         if not replica.has_more_for(position) and replica.high_watermark == position.high_watermark:

@@ -6,11 +6,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from broker.cluster.metadata_cache import MetadataStore
+from broker.cluster.metadata_cache import MetadataCache
 from broker.config import BrokerConfig
 from broker.metadata.model import Fields, PartitionState, Topic
-from broker.replication.log_manager import PartitionDirectories
-from broker.replication.partition import Replica
+from broker.replication.log_manager import LogManager
+from broker.replication.partition import Partition
 from broker.runtime.threads import after, remaining
 from storage import CorruptLogError, StorageError
 from storage.marks import REPAIRED_FILE
@@ -20,26 +20,26 @@ log = logging.getLogger("broker")
 _RETRY_SECONDS = 1.0  # for a log that would not open, a directory that would not go, or a damaged replica
 
 
-class ReplicaSet:
+class ReplicaManager:
     """The lock guards lookups only: no disk is touched under it. One thread at a time opens, closes and updates
     replicas."""
 
     def __init__(
-        self, config: BrokerConfig, store: MetadataStore, directories: PartitionDirectories, stopping: threading.Event
+        self, config: BrokerConfig, store: MetadataCache, directories: LogManager, stopping: threading.Event
     ) -> None:
         self._config, self._store, self._directories, self._stopping = config, store, directories, stopping
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
-        self._replicas: dict[tuple[str, int], Replica] = {}  # by topic id and partition
+        self._replicas: dict[tuple[str, int], Partition] = {}  # by topic id and partition
         self._to_delete: set[tuple[str, int]] = set()  # by topic name and partition
         self.layout_index = 0  # the metadata that every replica has now taken its role from
         self.polls: set[threading.Event] = set()  # long polls to end when that changes
 
-    def get(self, topic_id: str, number: int) -> Replica | None:
+    def get(self, topic_id: str, number: int) -> Partition | None:
         with self._lock:
             return self._replicas.get((topic_id, number))
 
-    def all(self) -> list[Replica]:
+    def all(self) -> list[Partition]:
         with self._lock:
             return list(self._replicas.values())
 
@@ -52,7 +52,7 @@ class ReplicaSet:
             )
 
     @contextlib.contextmanager
-    def watching(self, poll: threading.Event, replicas: list[Replica], as_follower: bool) -> Iterator[None]:
+    def watching(self, poll: threading.Event, replicas: list[Partition], as_follower: bool) -> Iterator[None]:
         """Have `poll` set when there may be more to read from one of `replicas`, or when roles change."""
         with self._changed:
             self.polls.add(poll)
@@ -163,22 +163,22 @@ class ReplicaSet:
             metadata, node = self._store.metadata, self._config.node_id
             return metadata.layout_index, [entry for entry in metadata.partitions() if node in entry[2].replicas]
 
-    def _open(self, topic: Topic, number: int, before: Replica | None = None) -> Replica:
+    def _open(self, topic: Topic, number: int, before: Partition | None = None) -> Partition:
         node, lag_limit = self._config.node_id, self._config.timing.replica_lag
         try:
             opened = self._directories.open(topic, number, self._store.metadata.deleted_topics)
         except (StorageError, CorruptLogError) as problem:
             if before is not None and before.log is None and str(before.problem) == str(problem):
                 return before
-            replica = Replica(node, topic, number, None, lag_limit)
+            replica = Partition(node, topic, number, None, lag_limit)
             replica.note_problem(problem)
         else:
             if topic.config.replicas == 1:
-                replica = Replica(node, topic, number, opened, lag_limit)
+                replica = Partition(node, topic, number, opened, lag_limit)
             else:
                 save = self._directories.checkpoint_saver(opened.directory)
                 _, committed = self._directories.read_checkpoint(opened.directory)
-                replica = Replica(node, topic, number, opened, lag_limit, save, committed)
+                replica = Partition(node, topic, number, opened, lag_limit, save, committed)
                 if self._directories.was_repaired(opened):
                     reason = "a repair dropped records that another replica may still have"
                     replica.note_problem(CorruptLogError(opened.directory / REPAIRED_FILE, 0, reason))
@@ -186,7 +186,7 @@ class ReplicaSet:
             self._replicas[topic.topic_id, number] = replica
         return replica
 
-    def _clear_problem(self, replica: Replica, state: PartitionState) -> bool:
+    def _clear_problem(self, replica: Partition, state: PartitionState) -> bool:
         """Do what can be done for a replica in trouble. True if it should now be opened again."""
         if replica.may_start_over():
             self._close(replica)
@@ -202,7 +202,7 @@ class ReplicaSet:
             return True
         return replica.log is None and isinstance(replica.problem, StorageError)  # perhaps the disk has room by now
 
-    def _retire(self, replica: Replica) -> None:
+    def _retire(self, replica: Partition) -> None:
         with self._changed:
             del self._replicas[replica.topic.topic_id, replica.number]
         self._close(replica)
@@ -214,7 +214,7 @@ class ReplicaSet:
                 self._directories.finish_deletion(name, number, self._store.metadata.deleted_topics)
                 self._to_delete.remove((name, number))
 
-    def _close(self, replica: Replica) -> bool:
+    def _close(self, replica: Partition) -> bool:
         replica.update(None, time.monotonic())
         try:
             if replica.log is not None:

@@ -5,11 +5,11 @@ import logging
 import threading
 import time
 
-from broker.cluster.controller_client import ControllerLink
-from broker.cluster.metadata_cache import MetadataStore
+from broker.cluster.controller_client import ControllerClient
+from broker.cluster.metadata_cache import MetadataCache
 from broker.config import REQUEST_SECONDS
-from broker.replication.partition import Replica
-from broker.replication.replica_manager import ReplicaSet
+from broker.replication.partition import Partition
+from broker.replication.replica_manager import ReplicaManager
 from broker.runtime.threads import after
 from client.errors import MiniKafkaError
 from storage import CorruptLogError, OffsetOutOfRangeError, StorageError
@@ -18,7 +18,7 @@ from storage.cleaning.cleaner import Cleaner
 log = logging.getLogger("broker")
 
 
-def send_proposals(replicas: ReplicaSet, store: MetadataStore, controller: ControllerLink, pause: float) -> None:
+def send_proposals(replicas: ReplicaManager, store: MetadataCache, controller: ControllerClient, pause: float) -> None:
     """All partitions' changes go in one record. With none to send, wait for new roles, or for `pause` seconds."""
     with store.changed:
         alive = store.metadata.alive
@@ -36,10 +36,10 @@ def send_proposals(replicas: ReplicaSet, store: MetadataStore, controller: Contr
 class Cleaning:
     """Each replica cleans its own log, below its own high watermark. First it checks its files."""
 
-    def __init__(self, replicas: ReplicaSet, stopping: threading.Event) -> None:
+    def __init__(self, replicas: ReplicaManager, stopping: threading.Event) -> None:
         self._replicas, self._stopping = replicas, stopping
-        self._cleaners: dict[Replica, Cleaner] = {}
-        self._failing: set[Replica] = set()
+        self._cleaners: dict[Partition, Cleaner] = {}
+        self._failing: set[Partition] = set()
 
     def clean_all(self) -> None:
         self._check_files()
@@ -71,6 +71,6 @@ class Cleaning:
                 pass  # closed just now, or the disk cannot say; the next round asks again
 
 
-def _needs_cleaning(replica: Replica) -> bool:
+def _needs_cleaning(replica: Partition) -> bool:
     config = replica.topic.config
     return config.cleanup == "compact" or config.retention_ms is not None or config.retention_bytes is not None

@@ -11,7 +11,7 @@ import threading
 from collections import deque
 
 
-class FairGate:
+class FairLock:
     def __init__(self) -> None:
         self._guard = threading.Lock()
         self._queue: deque[threading.Lock] = deque()

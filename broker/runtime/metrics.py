@@ -8,7 +8,7 @@ from bisect import bisect_left
 LATENCY_BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
 
 
-class Counters:
+class Metrics:
     NAMES = ("requests", "errors", "records_in", "bytes_in", "records_out", "bytes_out", "connections")
 
     def __init__(self) -> None:

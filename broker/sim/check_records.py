@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from broker.replication.partition import Replica
+from broker.replication.partition import Partition
 from broker.sim.check_metadata import MetadataChecker
 from broker.sim.log import Batch, MemoryLog
 from raft.sim import Violation
@@ -31,7 +31,7 @@ class Disk:
     unclean: bool = False  # as after a power cut under `--fsync never`: any log may be short
     loss_untold: bool = False  # data is gone, and the broker has not yet had the chance to say so
     stalled_until: float = 0.0  # nothing is copied to it before then
-    replicas: dict[Place, Replica] = field(default_factory=dict)  # open in the broker that is running, if one is
+    replicas: dict[Place, Partition] = field(default_factory=dict)  # open in the broker that is running, if one is
 
 
 @dataclass
@@ -99,7 +99,7 @@ class RecordChecker:
             history.offsets[batch.values[0]] = batch.offset
         history.committed.append_replicated(batches)
 
-    def _check_visible(self, place: Place, replica: Replica, epoch: int) -> None:
+    def _check_visible(self, place: Place, replica: Partition, epoch: int) -> None:
         """A deposed leader that has not heard may still show its old watermark, so only earlier epochs count."""
         if replica.knows_high_watermark():
             shown = self.histories[place].shown

@@ -111,7 +111,7 @@ class Machine:
             self._greet(peer)
         if self.directory.restored:
             raise Violation("Backups Recognised", f"broker {self.node_id} starts from a backup, and nobody notices")
-        self.broker.spawn(self.broker.office.tick())
+        self.broker.spawn(self.broker.controller_server.tick())
         self.broker.spawn(self.broker.live())
 
     def crash(self) -> None:
@@ -139,7 +139,7 @@ class Machine:
     def _on_turn(self, output: Output) -> None:
         if output.committed:
             self.raft.disk.commit_index = output.committed[-1].index
-        self.broker.office.on_raft_change()
+        self.broker.controller_server.on_raft_change()
 
     def _send(self, to: int, message: Message) -> None:
         claim, papers, peer = self.broker.identity.claim(), self.broker.backups.papers(), self.cluster.machines[to]
@@ -166,7 +166,7 @@ class SimBroker(Process):
         self.metadata = ClusterMetadata()
         self.applied = Signal(self.world)
         self.ready = self.leaving = False
-        self.office = Office(self)
+        self.controller_server = Office(self)
         self.partitions = Partitions(self)
 
     # Raft's state machine
@@ -201,9 +201,11 @@ class SimBroker(Process):
             raise MiniKafkaError("NO_CONTROLLER", "no controller is known")
         controller = self.cluster.broker(status.leader)
         if controller is self:
-            index = yield from operation(self.office, *arguments)
+            index = yield from operation(self.controller_server, *arguments)
         else:
-            index = yield from self.call(controller, lambda: operation(controller.office, *arguments), PATIENCE)
+            index = yield from self.call(
+                controller, lambda: operation(controller.controller_server, *arguments), PATIENCE
+            )
         if not (yield from self.applied.wait_for(lambda: self.metadata.applied_index >= index, PATIENCE)):
             raise MiniKafkaError("OUTCOME_UNKNOWN", "this broker has not yet seen the result")
         return index

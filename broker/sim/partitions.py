@@ -1,5 +1,5 @@
 """A simulated broker's replicas. This mirrors replication/replica_set.py, fetcher.py and upkeep.py, and the paths of
-writes.py and reads.py. Whatever touches a Replica calls the checker before it next waits."""
+writes.py and reads.py. Whatever touches a Partition calls the checker before it next waits."""
 
 import contextlib
 import functools
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 from broker.metadata.model import PartitionState, Topic
-from broker.replication.partition import FollowerPosition, LeaderAnswer, Replica
+from broker.replication.partition import FollowerPosition, LeaderAnswer, Partition
 from broker.sim.check_records import Place, show
 from broker.sim.log import Batch, MemoryLog
 from broker.sim.tasks import Signal, Task
@@ -59,7 +59,7 @@ class Partitions:
     def _hosted(self) -> list[tuple[Topic, int, PartitionState]]:
         return [entry for entry in self._broker.metadata.partitions() if self._broker.node_id in entry[2].replicas]
 
-    def _open(self, topic: Topic, number: int) -> Replica:
+    def _open(self, topic: Topic, number: int) -> Partition:
         place = (topic.name, number)
         log = self._disk.logs[place]
         # Start-up lists every segment, but reads only the last.
@@ -68,7 +68,7 @@ class Partitions:
         def save_checkpoint(synced: int, committed: int) -> None:
             self._disk.checkpoints[place] = (synced, committed)
 
-        replica = self.replicas[place] = Replica(
+        replica = self.replicas[place] = Partition(
             self._broker.node_id, topic, number, None if unreadable else cast(PartitionLog, log),
             self._timing.replica_lag, save_checkpoint, self._disk.checkpoints.get(place, (0, 0))[1],
         )  # fmt: skip
@@ -165,7 +165,7 @@ class Partitions:
         self, follower: int, layout: int, asked: dict[Place, FollowerPosition]
     ) -> Task[dict[Place, LeaderAnswer]]:
         answers: dict[Place, LeaderAnswer] = {}
-        readable: list[tuple[Place, Replica, FollowerPosition]] = []
+        readable: list[tuple[Place, Partition, FollowerPosition]] = []
         for place, position in asked.items():
             replica = self.replicas.get(place)
             if replica is not None and replica.leads_in(position.epoch):
@@ -227,13 +227,13 @@ class Partitions:
             self._note_damage(place, replica, problem)
             raise MiniKafkaError("CORRUPT_LOG", str(problem)) from None
 
-    def _leader_replica(self, place: Place) -> Replica:
+    def _leader_replica(self, place: Place) -> Partition:
         replica = self.replicas.get(place)
         if replica is None or replica.leadership is None:
             raise MiniKafkaError("NOT_LEADER", f"this broker does not lead {show(place)}")
         return replica
 
-    def _note_damage(self, place: Place, replica: Replica, problem: CorruptLogError) -> None:
+    def _note_damage(self, place: Place, replica: Partition, problem: CorruptLogError) -> None:
         if replica.problem is None:
             self._say(place, "finds that its log is damaged")
         replica.note_problem(problem)

@@ -12,7 +12,7 @@ import tracemalloc
 import pytest
 
 from broker import BrokerConfig
-from broker.runtime.fair_lock import FairGate
+from broker.runtime.fair_lock import FairLock
 from client.commands import BY_NAME, KafkaCommand
 from client.connection import Connection
 from client.errors import MiniKafkaError
@@ -150,7 +150,7 @@ def test_listening_beyond_loopback_takes_a_decision():
 
 
 def test_the_gate_admits_threads_in_the_order_they_came():
-    gate, order = FairGate(), []
+    gate, order = FairLock(), []
 
     def enter(number):
         with gate:

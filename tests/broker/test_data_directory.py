@@ -206,7 +206,7 @@ REMOVALS = {
 def test_a_broker_whose_directory_goes_away_halts_and_writes_nothing_more(single, talk, caplog, remove, then):
     talk.ok("PRODUCE orders 0 a")
     broker = single.servers[1].broker
-    with broker.data.disk._reserve_lock, broker.replicas.all()[0].log.segments():  # no chore is in mid-write
+    with broker.data.disk._reserve_lock, broker.replica_manager.all()[0].log.segments():  # no chore is in mid-write
         remove(single.data_dir())
     before = snapshot(single.directory)
     if then not in ("stop", "nothing"):

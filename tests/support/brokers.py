@@ -183,7 +183,7 @@ class Brokers:
 
     def partition(self, topic, number=0, node=None):
         """A row of DESCRIBE_TOPIC, as `node` or else the freshest running node sees it."""
-        node = node or max(self.servers, key=lambda n: self.servers[n].broker.store.metadata.applied_index)
+        node = node or max(self.servers, key=lambda n: self.servers[n].broker.metadata.applied_index)
         return self.ok(f"DESCRIBE_TOPIC {topic}", node)["partitions"][number]
 
     def leader(self, topic, number=0, other_than=None):

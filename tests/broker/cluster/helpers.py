@@ -20,8 +20,8 @@ class Cluster(Brokers):
         """Returns partition 0's replicas, leader first, once every running broker has opened the topic's logs."""
         node = min(self.servers)
         self.ok(f"CREATE_TOPIC {topic} {options}", node)
-        index = self.broker(node).store.metadata.layout_index
-        wait_until(lambda: all(self.broker(node).replicas.layout_index >= index for node in self.servers))
+        index = self.broker(node).metadata_cache.metadata.layout_index
+        wait_until(lambda: all(self.broker(node).replica_manager.layout_index >= index for node in self.servers))
         return self.partition(topic)["replicas"]
 
     def broker(self, node):

@@ -56,7 +56,7 @@ def start_in_order(cluster, order):
     for node in order:
         cluster.servers[node] = KafkaServer(cluster.config(node))
     for before, node in itertools.pairwise(order):
-        replicas, ready = cluster.broker(node).replicas, cluster.broker(before).ready
+        replicas, ready = cluster.broker(node).replica_manager, cluster.broker(before).ready
         replicas.open_all = lambda ready=ready, open_all=replicas.open_all: ready.wait(30) and open_all()
     for node in order:
         cluster.servers[node].start()

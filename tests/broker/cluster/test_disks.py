@@ -221,7 +221,7 @@ def test_a_fetch_of_a_log_that_cannot_be_read_waits_like_any_other(make_cluster,
     def unreadable(*arguments):
         raise OSError(errno.EIO, "I/O error")
 
-    replicas = cluster.broker(leader).replicas
+    replicas = cluster.broker(leader).replica_manager
     [replica] = replicas.all()
     position = [replica.topic.topic_id, 0, replica.state.epoch, -1, 0, 0]
     monkeypatch.setattr(cluster.disks[leader], "read", unreadable)

@@ -146,7 +146,7 @@ def test_a_cut_from_the_controller_alone_causes_no_election(cluster):
 def test_a_survivor_is_not_drawn_into_the_cluster_that_two_wiped_nodes_form(cluster, caplog):
     """Their admissions are numbered in another log, and must not pass for later ones in the survivor's."""
     cluster.create("precious")
-    known = cluster.broker(1).store.metadata.directories
+    known = cluster.broker(1).metadata_cache.metadata.directories
     survivor = max(known, key=lambda node: known[node].since)
     notes = cluster.data_dir(survivor) / "__broker" / "peers.json"
     cluster.crash(*others(survivor))

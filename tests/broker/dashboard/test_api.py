@@ -95,11 +95,11 @@ def test_no_get_changes_anything(single, admin):
     single.ok("CREATE_TOPIC orders")
     produce(single, "orders", 2)
     broker = single.servers[1].broker
-    wait_until(lambda: broker.counters.read()["connections"] == 0)
+    wait_until(lambda: broker.metrics.read()["connections"] == 0)
 
     def everything():
         files = {path: path.stat().st_size for path in single.data_dir().rglob("*")}
-        return files, broker.raft.status(), broker.faults.describe(), broker.counters.read() | {"uptime_ms": 0}
+        return files, broker.raft.status(), broker.faults.describe(), broker.metrics.read() | {"uptime_ms": 0}
 
     before = everything()
     for path in ("/", "/healthz", "/metrics", "/api/state"):
@@ -131,7 +131,7 @@ def test_the_console_says_what_it_changes_for_want_of_a_connection(single, admin
     single.ok("CREATE_TOPIC orders")
     single.ok(f"PRODUCE orders 0 {'x' * 300_000}")
     assert "member=ann" in admin.command("JOIN_GROUP billing ann orders")["note"]
-    assert single.servers[1].broker.store.metadata.groups["billing"].members["ann"].session_ms == 600_000
+    assert single.servers[1].broker.metadata.groups["billing"].members["ann"].session_ms == 600_000
     assert admin.command("COMMIT_OFFSET billing orders 0 1 member=ann")["ok"]
     assert "waits at most" in admin.command("HEARTBEAT billing nobody wait_ms=300000")["note"]
     answer = admin.command("FETCH orders 0 0")
@@ -150,7 +150,7 @@ def test_metrics_are_in_prometheus_format_and_agree_with_the_broker(single, admi
     single.ok("CREATE_TOPIC orders")
     produce(single, "orders", 3)
     single.ok("COMMIT_OFFSET billing orders 0 1")
-    wait_until(lambda: single.servers[1].broker.counters.read()["connections"] == 0)
+    wait_until(lambda: single.servers[1].broker.metrics.read()["connections"] == 0)
     reply = admin.get("/metrics")
     assert reply.headers["Content-Type"].startswith("text/plain; version=0.0.4")
 

@@ -3,18 +3,18 @@ from types import SimpleNamespace
 from broker.dashboard import telemetry
 from broker.dashboard.survey import Answer
 from broker.dashboard.telemetry import Telemetry, changes, quantile_ms
-from broker.runtime.metrics import LATENCY_BOUNDS, Counters
+from broker.runtime.metrics import LATENCY_BOUNDS, Metrics
 
 
 def view(uptime_ms, records_in, latency=0.0):
-    counters = Counters()
+    counters = Metrics()
     counters.add(records_in=records_in, connections=2)
     counters.observe_latency(latency, records_in)
     return {"counters": counters.read() | {"uptime_ms": uptime_ms}, "latency": counters.read_latency()[0]}
 
 
 def test_a_latency_counts_once_for_each_request_in_the_first_bucket_that_holds_it():
-    counters = Counters()
+    counters = Metrics()
     counters.observe_latency(LATENCY_BOUNDS[0], 3)
     counters.observe_latency(LATENCY_BOUNDS[0] * 1.5, 2)
     counters.observe_latency(60.0, 1)
@@ -24,7 +24,7 @@ def test_a_latency_counts_once_for_each_request_in_the_first_bucket_that_holds_i
 
 
 def test_quantiles_are_estimated_within_their_bucket():
-    counters = Counters()
+    counters = Metrics()
     assert quantile_ms(counters.read_latency()[0], 0.5) is None
     counters.observe_latency(0.0007, 80)
     counters.observe_latency(0.07, 19)

@@ -11,7 +11,7 @@ from tests.support.brokers import Brokers, wait_until
 
 
 def polls(brokers):
-    return brokers.servers[1].broker.replicas.polls
+    return brokers.servers[1].broker.replica_manager.polls
 
 
 def write_log_with_gaps(directory):
@@ -123,7 +123,7 @@ def test_a_request_sent_during_a_long_poll_is_answered_after_it(single, wire, na
     wire.create(name)
     wire.send(fetch_request(name, {0: 0}, wait=300_000))
     wait_until(lambda: polls(single))
-    counters = single.servers[1].broker.counters
+    counters = single.servers[1].broker.metrics
     before = counters.read()["bytes_in"]
     wire.send(fetch_request(name, {0: 0}))
     wait_until(lambda: counters.read()["bytes_in"] > before)

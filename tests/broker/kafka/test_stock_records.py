@@ -97,10 +97,10 @@ def test_records_larger_than_a_fetch_limit_and_many_small_ones_all_arrive(single
 def test_a_consumer_passes_gaps_even_at_the_end_of_the_log(tmp_path, library):
     write_log_with_gaps(tmp_path)
     with Brokers(tmp_path, fsync=False) as brokers:
-        counters = brokers.servers[1].broker.counters
+        counters = brokers.servers[1].broker.metrics
         with library(brokers.bootstrap, "gaps") as consumer:
             assert [seen.offset for seen in consumer.read(3)] == [0, 5, 9]
-            polls = brokers.servers[1].broker.replicas.polls  # it waits only once it has got to the end
+            polls = brokers.servers[1].broker.replica_manager.polls  # it waits only once it has got to the end
             wait_until(lambda: consumer.poll() or polls)
             brokers.ok("PRODUCE gaps 0 more")
             assert consumer.read(4)[-1].offset == 20

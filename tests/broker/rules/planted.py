@@ -8,7 +8,7 @@ from broker.metadata import elections, snapshot, tickets
 from broker.metadata.controller import Controller
 from broker.replication import partition
 from broker.replication.leadership import Leadership
-from broker.replication.partition import Replica
+from broker.replication.partition import Partition
 from storage.producers import ProducerTable
 
 PLANTED = {}
@@ -25,7 +25,7 @@ def breaks(*rules):
 
 @breaks("In-Sync Replicas")
 def truncates_to_the_watermark(patch):
-    update = Replica.update
+    update = Partition.update
 
     def update_and_cut(self, state, now):
         new_epoch = state and (self.state is None or self.state.epoch != state.epoch)
@@ -33,13 +33,13 @@ def truncates_to_the_watermark(patch):
         if new_epoch and self.leadership is None and self.log and not self.problem:
             self.log.truncate(self.high_watermark)
 
-    patch.setattr(Replica, "update", update_and_cut)
+    patch.setattr(Partition, "update", update_and_cut)
 
 
 @breaks("Replicas Agree", "In-Sync Replicas")
 def exchanges_epochs_only_once(patch):
     """After one correction in an epoch, the follower is taken to agree."""
-    position, follow, corrected = Replica.position, Replica.follow, {}
+    position, follow, corrected = Partition.position, Partition.follow, {}
 
     def note_correction(self, asked, answer):
         end = self.log.log_end
@@ -51,8 +51,8 @@ def exchanges_epochs_only_once(patch):
         asked = position(self, leader)
         return asked._replace(last_epoch=-1) if asked and corrected.get(self) == asked.epoch else asked
 
-    patch.setattr(Replica, "position", position_without_epoch)
-    patch.setattr(Replica, "follow", note_correction)
+    patch.setattr(Partition, "position", position_without_epoch)
+    patch.setattr(Partition, "follow", note_correction)
 
 
 @breaks("Replicas Agree", "In-Sync Replicas")
@@ -62,19 +62,19 @@ def never_looks_for_divergence(patch):
 
 @breaks("Acknowledged Records")
 def acknowledges_before_replication(patch):
-    patch.setattr(Replica, "is_committed", lambda self, end, tenure: self.log.synced_end >= end)
+    patch.setattr(Partition, "is_committed", lambda self, end, tenure: self.log.synced_end >= end)
 
 
 @breaks("In-Sync Replicas")
 def reports_unsynced_data(patch):
-    position = Replica.position
+    position = Partition.position
 
     def position_at_log_end(self, leader):
         asked = position(self, leader)
         return asked and asked._replace(offset=self.log.log_end)
 
-    patch.setattr(Replica, "position", position_at_log_end)
-    patch.setattr(Replica, "_sync_or_note_problem", lambda self: None)
+    patch.setattr(Partition, "position", position_at_log_end)
+    patch.setattr(Partition, "_sync_or_note_problem", lambda self: None)
 
 
 @breaks("In-Sync Replicas")
@@ -102,13 +102,13 @@ def ignores_the_epoch_in_a_fetch(patch):
     def in_own_epoch(self, position):
         return position._replace(epoch=self.state.epoch) if self.state else position
 
-    note_fetch, read, follow = Replica.note_fetch, Replica.read_for_follower, Replica.follow
-    patch.setattr(Replica, "leads_in", lambda self, epoch: self.leadership is not None)
+    note_fetch, read, follow = Partition.note_fetch, Partition.read_for_follower, Partition.follow
+    patch.setattr(Partition, "leads_in", lambda self, epoch: self.leadership is not None)
     patch.setattr(
-        Replica, "note_fetch", lambda self, node, at, now: note_fetch(self, node, in_own_epoch(self, at), now)
+        Partition, "note_fetch", lambda self, node, at, now: note_fetch(self, node, in_own_epoch(self, at), now)
     )
-    patch.setattr(Replica, "read_for_follower", lambda self, at, limit: read(self, in_own_epoch(self, at), limit))
-    patch.setattr(Replica, "follow", lambda self, at, answer: follow(self, in_own_epoch(self, at), answer))
+    patch.setattr(Partition, "read_for_follower", lambda self, at, limit: read(self, in_own_epoch(self, at), limit))
+    patch.setattr(Partition, "follow", lambda self, at, answer: follow(self, in_own_epoch(self, at), answer))
 
 
 @breaks("In-Sync Replicas")
@@ -149,7 +149,7 @@ def trusts_the_first_suspect_to_report(patch):
 
 @breaks("In-Sync Replicas")
 def cuts_back_to_nothing_for_a_leader_that_started_over(patch):
-    note_fetch = Replica.note_fetch
+    note_fetch = Partition.note_fetch
 
     def answer_with_no_epoch(self, node, position, now):
         answer = note_fetch(self, node, position, now)
@@ -157,12 +157,12 @@ def cuts_back_to_nothing_for_a_leader_that_started_over(patch):
             return partition.LeaderAnswer(answer.high_watermark, diverging=self.log.end_of_epoch(position.last_epoch))
         return answer
 
-    patch.setattr(Replica, "note_fetch", answer_with_no_epoch)
+    patch.setattr(Partition, "note_fetch", answer_with_no_epoch)
 
 
 @breaks("Watermark Never Falls")
 def shows_a_new_leaders_watermark_at_once(patch):
-    patch.setattr(Replica, "knows_high_watermark", lambda self: self.leadership is not None)
+    patch.setattr(Partition, "knows_high_watermark", lambda self: self.leadership is not None)
 
 
 @breaks("No Duplicates")

@@ -6,7 +6,7 @@ from collections import defaultdict
 from broker.metadata import placement
 from broker.metadata.records import apply_record
 from broker.metadata.view import ClusterMetadata
-from broker.replication.partition import Replica
+from broker.replication.partition import Partition as Replica
 from broker.sim.check_metadata import GROUP, MetadataChecker
 from broker.sim.check_records import Disk, RecordChecker
 from broker.sim.log import MemoryLog

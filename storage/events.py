@@ -1,0 +1,60 @@
+"""Typed events: what a broker, its Raft node and its logs have to tell people.
+
+Code emits an event once, and says what kind it is. The log line, the dashboard's timeline, the launcher's output and
+the simulator's trace are all made from that, so none of them has to read another's wording. This module is in `storage`
+only because every other package may import from there.
+"""
+
+import enum
+import logging
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class EventKind(enum.Enum):
+    ELECTION = "election"  # in Raft
+    RAFT = "raft"
+    BROKER = "broker"
+    TOPIC = "topic"
+    LEADER = "leader"  # of a partition
+    ISR = "isr"
+    GROUP = "group"
+    FAULT = "fault"
+    RECOVERY = "recovery"
+    ROLL = "roll"
+    CLEANING = "cleaning"
+    PROBLEM = "problem"
+    NOTE = "note"
+
+
+class Event(NamedTuple):
+    kind: EventKind
+    text: str  # for people; no program should parse it
+    level: int  # as in `logging`
+    facts: dict[str, Any]  # for programs, such as {"partition": "orders/0", "leader": 2}
+
+
+class EventLog:
+    """Writes each event to a logger, and hands it to the listeners. It has no lock: they run on the caller's thread."""
+
+    def __init__(self, logger: str, listeners: list[Callable[[Event], None]] | None = None) -> None:
+        self._logger = logging.getLogger(logger)
+        self.listeners = [] if listeners is None else listeners
+
+    def named(self, logger: str) -> "EventLog":
+        """The same listeners, with another logger: for one broker's "raft" or "storage"."""
+        return EventLog(logger, self.listeners)
+
+    def emit(self, event: Event) -> None:
+        self._logger.log(event.level, "%s", event.text)
+        for listener in self.listeners:
+            listener(event)
+
+    def info(self, kind: EventKind, text: str, **facts: Any) -> None:
+        self.emit(Event(kind, text, logging.INFO, facts))
+
+    def warning(self, kind: EventKind, text: str, **facts: Any) -> None:
+        self.emit(Event(kind, text, logging.WARNING, facts))
+
+    def error(self, text: str, **facts: Any) -> None:
+        self.emit(Event(EventKind.PROBLEM, text, logging.ERROR, facts))
