@@ -1,119 +1,340 @@
-"""KafkaBroker: the parts of a broker put together, started and stopped, and the way from a name to a log."""
+"""KafkaBroker: the locked dict of partitions, and `produce` and `fetch`, which every protocol ends in."""
 
-import functools
-import logging
+import contextlib
+import itertools
 import threading
-from collections.abc import Callable, Iterator
-from pathlib import Path
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn
 
-from broker.cluster.backups import BackupDetector
-from broker.cluster.controller_client import ControllerClient
-from broker.cluster.controller_server import ControllerServer
-from broker.cluster.faults import Faults
-from broker.cluster.identity import Identity
 from broker.cluster.lifecycle import BrokerLifecycle
-from broker.cluster.metadata_cache import MetadataCache
-from broker.cluster.peers import Peers
-from broker.cluster.transport import TcpTransport
-from broker.config import BrokerConfig, show_address
+from broker.cluster.node import ClusterNode
+from broker.config import REQUEST_SECONDS, BrokerConfig, show_address
 from broker.groups.coordinator import GroupCoordinator
 from broker.metadata.model import Fields, Topic
-from broker.metadata.view import ClusterMetadata
+from broker.replication.delayed_fetch import DelayedFetch
+from broker.replication.forwarding import Forwarder
+from broker.replication.log_cleaner import LogCleaner
 from broker.replication.log_manager import LogManager
-from broker.replication.partition import Partition
+from broker.replication.messages import Appended, Read, ReadResult, Write, WriteResult
+from broker.replication.partition import Partition, storage_error
 from broker.replication.replica_fetcher import ReplicaFetcher
-from broker.replication.replica_manager import ReplicaManager
-from broker.replication.upkeep import Cleaning, send_proposals
+from broker.replication.replica_manager import Partitions, ReplicaManager
 from broker.runtime.fair_lock import FairLock
 from broker.runtime.metrics import Metrics
-from broker.runtime.threads import Background, after
-from client.errors import MiniKafkaError
-from raft import RaftNode, RaftRecord, RaftStatus
-from raft.errors import VotersChangedError
-from raft.store import become_sole_voter
-from storage import CorruptLogError, StorageError
-from storage.data_directory import DataDirectory
+from broker.runtime.threads import after, remaining
+from client.errors import MiniKafkaError, quoted
+from client.partitioner import java_hash_partition
+from storage import StorageError
 from storage.disk import Disk
-from storage.events import EventLog
 
-log = logging.getLogger("broker")
+FetchResults = list[ReadResult | MiniKafkaError]
+_Destination = tuple[str, int, int | None]  # a Write's topic, partition and forward_to
 
-_CLEAN_EVERY = 1.0
+_LEAST_COMMIT_WAIT = REQUEST_SECONDS / 20  # even if finding the partitions has used up the request's time
+_RECHECK_SECONDS = 0.25  # for what no event announces: followers that fall behind, and clients that hang up
+_CHORE_SECONDS = 1.0  # between two rounds of cleaning, and two tries at a log that would not open
 
 
-class KafkaBroker:
-    """Everything but the listening socket. The constructor locks the data directory, or raises StorageError."""
+class KafkaBroker(ClusterNode):
+    """Holds this broker's partitions, each with its PartitionLog, and writes and reads them for KafkaServer.
+
+    Invariant: a write gets its offset back only once it is synced here, and with acks=all only once it is committed. A
+    consumer sees only what is committed.
+
+    Every connection's thread calls `produce` and `fetch`. `partitions_lock` guards only the dict, and is held only for
+    a lookup. Each Partition has its own locks, so one partition's slow disk stalls no other. The dict is filled from
+    the data directory by `_recover`, and ReplicaManager then keeps it in step with the metadata.
+    """
 
     def __init__(self, config: BrokerConfig, disk: Disk | None = None) -> None:
-        self.config = config
-        self.events = EventLog("broker")
-        self.background = Background()
-        self.stopping = stopping = self.background.stopping
-        self.ready = threading.Event()  # registered, with every log open and in its role
-        self.failure: str | None = None  # why this broker has halted
-        self.on_halt: Callable[[], None] = lambda: None
-        self.crowded_until = 0.0  # set when a client is turned away for lack of a connection slot
+        super().__init__(config, disk)
+        self.partitions: Partitions = {}
+        self.partitions_lock = threading.Condition()
         self.fair_lock = FairLock()
         self.metrics = Metrics()
-        self.turns: dict[str, Iterator[int]] = {}  # by topic id: whose turn it is for a record without a key
-        self.faults = Faults(set(config.voters) - {config.node_id})
-        self.data = DataDirectory(Path(config.data_dir), config.node_id, disk or Disk(), self.halt)
-        try:
-            self.identity = Identity(config, self.data, lambda node: self.raft.forget_peer(node))
-            self.backups = BackupDetector(config, self.data, self.identity, lambda: self.raft.saved_state(), self.halt)
-            self.peers = Peers(config, self.identity, self.backups, self.faults, stopping)
-            self.transport = TcpTransport(config, self.peers, self.identity, self.backups, self.faults, self.background)
-            self.metadata_cache = MetadataCache(stopping, self._on_applied)
-            if config.sole_survivor:
-                become_sole_voter(self.data.raft_path, config.node_id, self.data.disk)
-            self.raft: RaftNode = RaftNode(
-                config.node_id, config.voters, self.data.raft_path, self.transport, self.metadata_cache,
-                timing=config.timing.raft, disk=self.data.disk, snapshot_every=config.snapshot_every,
-                on_change=self._on_raft_change, may_use_reserve=_may_use_reserve,
-            )  # fmt: skip
-        except BaseException as error:
-            self.data.close()
-            if isinstance(error, VotersChangedError) and not config.clustered:
-                raise StorageError(f"{error}. If the other nodes are lost for good, add --sole-survivor") from None
-            raise
-        self.controller_server = ControllerServer(config, self.metadata_cache, self.raft)
-        self.controller = ControllerClient(
-            config, self.metadata_cache, self.raft, self.controller_server, self.peers, stopping
+        self.logs = LogManager(config, self.data, self.fair_lock, self.events)
+        self.replica_manager = ReplicaManager(
+            config, self.partitions, self.partitions_lock, self.metadata_cache, self.logs, self.events, self.stopping
         )
-        self.directories = LogManager(config, self.data, self.fair_lock)
-        self.replica_manager = ReplicaManager(config, self.metadata_cache, self.directories, stopping)
         self.groups = GroupCoordinator(config, self.metadata_cache, self.controller)
-        self._registration: BrokerLifecycle | None = None
+        self.turns: dict[str, Iterator[int]] = {}  # by topic id: whose turn it is for a record without a key
+        self._lifecycle: BrokerLifecycle | None = None
 
-    @property
-    def metadata(self) -> ClusterMetadata:
-        return self.metadata_cache.metadata
+    # Writing
+
+    def produce(self, writes: Sequence[Write], deadline: float) -> list[WriteResult]:
+        """Append, sync, wait for the commit, and return each write's first offset or its error.
+
+        The writes for one partition share one append and one fsync. Every partition is synced before any is waited
+        for, so that their followers copy at the same time.
+        """
+        groups: dict[_Destination, list[Write]] = {}
+        for write in writes:
+            groups.setdefault((write.topic, write.partition, write.forward_to), []).append(write)
+
+        results: dict[_Destination, Iterator[WriteResult]] = {}
+        synced: dict[_Destination, tuple[Partition, Appended]] = {}
+        for key, group in groups.items():
+            topic, number, forward_to = key
+            if forward_to is None:
+                try:
+                    partition = self.leader_partition(topic, number, deadline)
+                    appended = partition.append(group, time.monotonic(), time.time_ns() // 1_000_000)
+                    synced[key] = partition, partition.sync(appended)
+                except MiniKafkaError as error:
+                    results[key] = iter([error.detached()] * len(group))
+
+        deadline = max(deadline, time.monotonic() + _LEAST_COMMIT_WAIT)
+        for key, (partition, appended) in synced.items():
+            self.metrics.add(records_in=appended.records)
+            results[key] = iter(self._wait_for_commit(partition, appended, deadline))
+        if len(results) < len(groups):
+            forwarder = Forwarder(self.peers, deadline)
+            for (topic, number, leader), group in groups.items():
+                if leader is not None:
+                    results[topic, number, leader] = iter(forwarder.forward(leader, group))
+        return [next(results[write.topic, write.partition, write.forward_to]) for write in writes]
+
+    def _wait_for_commit(self, partition: Partition, appended: Appended, deadline: float) -> list[WriteResult]:
+        """On a single broker the sync has moved the high watermark already. In a cluster, followers' fetches do."""
+        with partition.changed:
+            while not partition.is_committed(appended):
+                if results := partition.give_up_on(appended, time.monotonic(), deadline, self.stopping.is_set()):
+                    return results
+                partition.changed.wait(min(_RECHECK_SECONDS, remaining(deadline)))
+        return appended.results
+
+    def choose_partition(self, topic: Topic, key: bytes | None) -> int:
+        """For `PRODUCE <topic> auto`, as the producer library would: by the key's hash, or else in turn."""
+        if key is not None:
+            return java_hash_partition(key, len(topic.partitions))
+        return next(self.turns.setdefault(topic.topic_id, itertools.count())) % len(topic.partitions)
+
+    # Reading
+
+    def fetch(
+        self,
+        reads: Sequence[Read],
+        max_records: int,
+        max_bytes: int,
+        wait: float = 0.0,
+        *,
+        local: bool = False,
+        whole: bool = False,
+        abandoned: Callable[[], bool] = bool,
+        watchful: bool = False,
+    ) -> FetchResults:
+        """A result or an error for each read, within limits that they share. Partition.read explains the options.
+
+        With nothing to report, it waits up to `wait` seconds for a record: the long poll. That ends early if it is
+        `abandoned`, which is asked at every wake-up, and a few times a second if the caller is `watchful`.
+        """
+        started = time.monotonic()
+        results = self._read_all(reads, max_records, max_bytes, local, whole, started + REQUEST_SECONDS)
+        if wait > 0 and (empty := _if_all_empty(results)):
+            reads = [read._replace(offset=result.next_offset) for read, result in zip(reads, empty)]  # fixes "latest"
+            deadline = started + max(wait, REQUEST_SECONDS)
+            # A follower's log grows without waking anyone, so a local read must look for itself.
+            check_every = _RECHECK_SECONDS if watchful or local else None
+            seconds = remaining(started + wait)
+            with self.delay_fetch(reads, seconds, abandoned, check_every) as delayed:
+                while True:
+                    results = self._read_all(reads, max_records, max_bytes, local, whole, deadline)
+                    if not _if_all_empty(results) or not delayed.wait():
+                        break
+        self.metrics.add(records_out=sum(result.records for result in results if isinstance(result, ReadResult)))
+        return results
+
+    def delay_fetch(
+        self, reads: Sequence[Read], seconds: float, abandoned: Callable[[], bool], check_every: float | None
+    ) -> DelayedFetch:
+        """A long poll on the partitions of `reads`."""
+        found = [self.hosted_partition(read.topic, read.partition) for read in reads]
+        partitions = [partition for partition in found if partition is not None]
+        return DelayedFetch(self.replica_manager, partitions, seconds, abandoned=abandoned, check_every=check_every)
+
+    def _read_all(
+        self, reads: Sequence[Read], max_records: int, max_bytes: int, local: bool, whole: bool, deadline: float
+    ) -> FetchResults:
+        results: FetchResults = []
+        unknown_topic = None  # the code that the first unknown topic got
+        for topic, number, offset in reads:
+            if unknown_topic and topic not in self.metadata.topics:  # looking for similar names again takes too long
+                results.append(MiniKafkaError(unknown_topic, f"this broker knows no topic {quoted(topic)} either"))
+                continue
+            try:
+                partition = self.readable_partition(topic, number, local, deadline)
+                result = partition.read(offset, max_records, max_bytes, local, whole)
+            except MiniKafkaError as error:
+                results.append(error.detached())
+                if error.code in ("UNKNOWN_TOPIC", "NO_CONTROLLER"):
+                    unknown_topic = error.code
+                deadline = min(deadline, time.monotonic())  # the other partitions do not each get to wait as long
+            else:
+                results.append(result)
+                max_records -= result.records
+                max_bytes -= sum(len(batch.data) for batch in result.batches)
+        return results
+
+    # From a name to a partition
+
+    def leader_partition(self, name: str, number: int, deadline: float) -> Partition:
+        """The partition, if this broker leads it. Otherwise it raises the error that says who does."""
+        topic = self.metadata_cache.metadata.topics.get(name)
+        if topic is not None:
+            with self.partitions_lock:
+                partition = self.partitions.get((topic.topic_id, number))
+            if partition and partition.leadership and topic.partitions[number].leader == self.config.node_id:
+                return partition
+        return self._wait_to_lead(name, number, deadline)
+
+    def readable_partition(self, name: str, number: int, local: bool, deadline: float) -> Partition:
+        """The partition that a consumer may read: this broker must lead it, unless the read is `local`."""
+        if local:
+            return self._local_partition(name, number, deadline)
+        partition = self.leader_partition(name, number, deadline)
+        if not partition.knows_high_watermark():
+            with partition.changed:
+                timeout = min(remaining(deadline), self.config.timing.election_min)
+                partition.changed.wait_for(
+                    lambda: partition.knows_high_watermark() or not partition.leadership, timeout
+                )
+            if not partition.knows_high_watermark():
+                raise MiniKafkaError(
+                    "NO_LEADER",
+                    f"this broker has only just become the leader of {partition.name}, and must hear from its in-sync "
+                    f"followers to know what is committed; try again, or read its replica with local=true",
+                )
+        return partition
+
+    def hosted_partition(self, name: str, number: int) -> Partition | None:
+        """This broker's replica, in whatever role, if it has one open."""
+        topic = self.metadata.topics.get(name)
+        return self.replica_manager.get(topic.topic_id, number) if topic else None
+
+    def _wait_to_lead(self, name: str, number: int, deadline: float) -> Partition:
+        """The metadata can be a moment ahead of the dict, so if it names this broker, wait for the dict to follow."""
+
+        def leading() -> Partition | None:
+            partition = self.hosted_partition(name, number)
+            return partition if partition is not None and partition.leadership is not None else None
+
+        for may_wait in (True, False):
+            leader = self.topic(name, deadline, number).partitions[number].leader
+            if leader != self.config.node_id:
+                self._refer_to_leader(f"{name}/{number}", leader)
+            if partition := leading():
+                return partition
+            if may_wait:
+                self.replica_manager.wait_until_applied(self.metadata.layout_index, deadline, or_until=leading)
+        partition = self.hosted_partition(name, number)
+        if partition is not None and partition.problem is not None:
+            raise storage_error(partition.problem)
+        raise MiniKafkaError("NO_LEADER", f"this broker is still opening its log of {name}/{number}; try again")
+
+    def _local_partition(self, name: str, number: int, deadline: float) -> Partition:
+        state = self.topic(name, deadline, number).partitions[number]
+        if self.config.node_id not in state.replicas:
+            message = f"this broker has no replica of {name}/{number}; brokers {list(state.replicas)} do"
+            self._refer_to_leader(f"{name}/{number}", state.leader, message)
+        if self.hosted_partition(name, number) is None:
+            self.replica_manager.wait_until_applied(self.metadata.layout_index, deadline)
+        partition = self.hosted_partition(name, number)
+        if partition is None:
+            raise MiniKafkaError("NO_LEADER", f"this broker is still creating {name}/{number}; try again")
+        if partition.log is None and partition.problem is not None:
+            raise storage_error(partition.problem)
+        return partition
+
+    def _refer_to_leader(self, partition: str, leader: int | None, message: str | None = None) -> NoReturn:
+        if leader is None:
+            reason = f"none of the in-sync replicas of {partition} is alive, or they have only just restarted"
+            raise MiniKafkaError("NO_LEADER", message or f"{reason}; start one (DESCRIBE_TOPIC lists them), or wait")
+        broker = self.metadata.brokers[leader]
+        address = show_address(broker.host, broker.port)
+        message = message or f"broker {leader} leads {partition}; send this to {address}"
+        raise MiniKafkaError("NOT_LEADER", message, leader=leader, address=address)
+
+    # Topics
+
+    def change_topics(self, record_type: str, data: Fields, deadline: float) -> None:
+        """Commit a change, and wait until this broker's own logs have been created or removed."""
+        self.controller.change(record_type, data, deadline)
+        name, node = data["topic"], self.config.node_id
+        topic = self.metadata.topics.get(name)
+        ours = [number for number, state in enumerate(topic.partitions) if node in state.replicas] if topic else []
+
+        def last_is_open() -> bool:  # they are opened in order
+            last = self.hosted_partition(name, ours[-1]) if ours else None
+            return last is not None and last.state is not None
+
+        self.replica_manager.wait_until_applied(self.metadata.layout_index, deadline, or_until=last_is_open)
+        self._forget_deleted_topics()
+
+    def _forget_deleted_topics(self) -> None:
+        for topic_id in list(self.turns):
+            if topic_id in self.metadata.deleted_topics:
+                self.turns.pop(topic_id, None)
 
     # Starting and stopping
 
     def start(self, host: str, port: int, admin_port: int | None) -> None:
         """Begin to join the cluster, telling it these addresses. `wait_until_ready` says when that is done."""
-        self._registration = BrokerLifecycle(self, host, port, admin_port)
+        lifecycle = self._lifecycle = BrokerLifecycle(self, host, port, admin_port)
         self.raft.start()
         timing = self.config.timing
         self.background.repeat("controller", self.controller_server.tick, min(timing.heartbeat, timing.beat))
-        self.background.start("start-up", self._join)
+        self.background.start("start-up", lambda: self._recover(lifecycle))
 
-    def wait_until_ready(self, deadline: float) -> bool:
-        self.metadata_cache.wait_for(self.ready.is_set, deadline)
-        return self.ready.is_set()
+    def _recover(self, lifecycle: BrokerLifecycle) -> None:
+        """Catch up with the metadata, open the log of each partition that it puts here, register, and take up roles."""
+        self._meet_peers()
+        try:
+            if not lifecycle.join():
+                return
+        except (MiniKafkaError, StorageError, OSError) as error:
+            self.halt(f"cannot start in {self.data.path}: {getattr(error, 'message', error)}")
+            return
+        self.background.repeat("beat", lifecycle.beat, self.config.timing.beat)
+        self.replica_manager.reconcile()
+        self._start_threads()
+        self.ready.set()
+        self.metadata_cache.wake()
 
-    def halt(self, reason: str) -> None:
-        """Stop for good, because going on could lose or fork data. Any thread may call this, and it does not wait."""
-        if self.failure is None:
-            self.failure = reason
-            self.stopping.set()
-            self.on_halt()
+    def _start_threads(self) -> None:
+        background, config = self.background, self.config
+        background.repeat("reconcile", self._follow_metadata)
+        background.repeat("cleaner", LogCleaner(self.replica_manager).clean_all, _CHORE_SECONDS)
+        self.data.look_after()
+        background.repeat("disk", self.data.look_after, _CHORE_SECONDS)
+        for node in sorted(set(config.voters) - {config.node_id}):
+            fetcher = ReplicaFetcher(node, config.timing, self.replica_manager, self.peers, self.fair_lock)
+            background.repeat(f"fetch-from-{node}", fetcher.fetch_once)
+        if config.clustered:
+            background.repeat("isr", self._send_proposals, config.timing.beat / 20)
+
+    def _follow_metadata(self) -> None:
+        manager = self.replica_manager
+        self.metadata_cache.wait_for(lambda: self.metadata.layout_index > manager.applied_index, after(_CHORE_SECONDS))
+        if manager.has_work():
+            manager.reconcile()
+            self._forget_deleted_topics()
+
+    def _send_proposals(self) -> None:
+        """All partitions' changes go in one record. Then wait for new roles, or for a moment."""
+        manager = self.replica_manager
+        index = manager.applied_index
+        if changes := manager.proposals():
+            with contextlib.suppress(MiniKafkaError):  # they are proposed again until the metadata answers
+                self.controller.change("change_partitions", {"changes": changes}, after(REQUEST_SECONDS))
+        manager.wait_until_applied(index + 1, after(self.config.timing.beat))
+        manager.wait_until_applied(self.metadata.layout_index, after(REQUEST_SECONDS))
 
     def begin_stop(self) -> None:
-        """Hand over, and wake everything that waits."""
-        if self._registration is not None and self.ready.is_set() and self.config.clustered:
-            self._registration.leave()
+        """Hand the partitions over, and wake everything that waits."""
+        if self._lifecycle is not None and self.ready.is_set() and self.config.clustered:
+            self._lifecycle.leave()
         self.stopping.set()
         self.metadata_cache.wake()
         self.replica_manager.wake_all()
@@ -125,146 +346,11 @@ class KafkaBroker:
         self.background.join(timeout=30)
         self.peers.close()
         if self.replica_manager.close():
-            self.directories.note_all_synced()
+            self.logs.after_syncing_all()
         self.data.close()
 
-    def _join(self) -> None:
-        assert self._registration is not None
-        background, timing = self.background, self.config.timing
-        known_committed = self.raft.status().commit_index  # peers are shown this history, so apply it first
-        self.metadata_cache.wait_for(lambda: self.metadata_cache.metadata.applied_index >= known_committed, after(60))
-        self.peers.greet_all()
-        self.transport.start(self.raft.receive)
-        try:
-            if not self._registration.join():
-                return
-        except (MiniKafkaError, StorageError, OSError) as error:
-            self.halt(f"cannot start in {self.data.path}: {getattr(error, 'message', error)}")
-            return
-        background.repeat("beat", self._registration.beat, timing.beat)
-        self.replica_manager.reconcile()
-        background.repeat("reconcile", self.replica_manager.follow_metadata)
-        background.repeat("cleaner", Cleaning(self.replica_manager, self.stopping).clean_all, _CLEAN_EVERY)
-        for node in sorted(set(self.config.voters) - {self.config.node_id}):
-            fetcher = ReplicaFetcher(node, self.config, self.replica_manager, self.peers, self.fair_lock, self.stopping)
-            background.repeat(f"fetch-from-{node}", fetcher.fetch_once)
-        if self.config.clustered:
-            propose = functools.partial(
-                send_proposals, self.replica_manager, self.metadata_cache, self.controller, timing.beat
-            )
-            background.repeat("isr", propose, timing.beat / 20)
-        self.data.look_after()
-        background.repeat("disk", self.data.look_after, _CLEAN_EVERY)
-        self.ready.set()
-        self.metadata_cache.wake()
 
-    def _on_raft_change(self, status: RaftStatus) -> None:
-        self.backups.has_had_leader |= status.leader is not None
-        if self.raft.contradicted:
-            self.backups.halt_for_fork()
-        self.controller_server.on_raft_change(status)
-
-    def _on_applied(self, metadata: ClusterMetadata) -> None:
-        if metadata.layout_index == metadata.applied_index:
-            for topic_id in metadata.deleted_topics.keys() & list(self.turns):
-                del self.turns[topic_id]
-        if self.config.clustered:
-            self.backups.note_applied(metadata)
-            for node, directory in metadata.directories.items():
-                self.identity.learn(node, directory)
-
-    # Topics and partitions
-
-    def check_ready(self, deadline: float) -> None:
-        if self.failure is not None:
-            raise MiniKafkaError("NO_CONTROLLER", f"this broker has halted: {self.failure}")
-        if not self.ready.is_set() and not self.wait_until_ready(
-            min(deadline, after(4 * self.config.timing.election_max))
-        ):
-            raise MiniKafkaError(
-                "NO_CONTROLLER",
-                "this broker is still starting: it needs a controller, and then reads its logs; try again",
-            )
-
-    def change_topics(self, record_type: str, data: Fields, deadline: float) -> None:
-        """Commit a change, and wait until this broker's own logs have been created or removed."""
-        self.controller.change(record_type, data, deadline)
-        topic, node = self.metadata_cache.metadata.topics.get(data["topic"]), self.config.node_id
-        ours = [number for number, state in enumerate(topic.partitions) if node in state.replicas] if topic else []
-
-        def opened() -> bool:  # they are opened in order
-            return bool(topic and ours and (last := self.replica_manager.get(topic.topic_id, ours[-1])) and last.state)
-
-        self.replica_manager.wait_for_layout(self.metadata_cache.metadata.layout_index, deadline, or_until=opened)
-
-    def topic(self, name: str, deadline: float, partition: int = 0) -> Topic:
-        """Raises UNKNOWN_TOPIC or UNKNOWN_PARTITION, but only when sure: it may have just been made at another
-        broker."""
-        topic = self.metadata_cache.metadata.topics.get(name)
-        if topic is None or not 0 <= partition < len(topic.partitions):
-            if self.config.clustered:
-                self.controller.catch_up(deadline)
-            topic = self.metadata_cache.metadata.topic(name)
-            topic.partition(partition)
-        return topic
-
-    def leader_replica(self, name: str, partition: int, deadline: float) -> Partition:
-        """This broker's replica if it leads the partition, or else the error that says who does."""
-        for last_try in (False, True):
-            topic = self.topic(name, deadline, partition)
-            leader = topic.partitions[partition].leader
-            if leader != self.config.node_id:
-                raise self._not_leader(f"{name}/{partition}", leader)
-            replica = self.replica_manager.get(topic.topic_id, partition)
-            if replica is not None and replica.leadership is not None:
-                return replica
-            if not last_try:  # the metadata is a moment ahead of the logs
-                leading = functools.partial(self._leads, topic.topic_id, partition)
-                self.replica_manager.wait_for_layout(
-                    self.metadata_cache.metadata.layout_index, deadline, or_until=leading
-                )
-        if replica is not None and replica.problem is not None:
-            raise storage_refusal(replica.problem)
-        raise MiniKafkaError("NO_LEADER", f"this broker is still opening its log of {name}/{partition}; try again")
-
-    def local_replica(self, name: str, partition: int, deadline: float) -> Partition:
-        """This broker's replica, whatever its role."""
-        topic = self.topic(name, deadline, partition)
-        state = topic.partitions[partition]
-        if self.config.node_id not in state.replicas:
-            refusal = self._not_leader(f"{name}/{partition}", state.leader)
-            message = f"this broker has no replica of {name}/{partition}; brokers {list(state.replicas)} do"
-            raise MiniKafkaError(refusal.code, message, **refusal.fields)
-        if self.replica_manager.get(topic.topic_id, partition) is None:
-            self.replica_manager.wait_for_layout(self.metadata_cache.metadata.layout_index, deadline)
-        replica = self.replica_manager.get(topic.topic_id, partition)
-        if replica is None:
-            raise MiniKafkaError("NO_LEADER", f"this broker is still creating {name}/{partition}; try again")
-        if replica.log is None and replica.problem is not None:
-            raise storage_refusal(replica.problem)
-        return replica
-
-    def _leads(self, topic_id: str, partition: int) -> bool:
-        replica = self.replica_manager.get(topic_id, partition)
-        return replica is not None and replica.leadership is not None
-
-    def _not_leader(self, partition: str, leader: int | None) -> MiniKafkaError:
-        if leader is None:
-            message = f"none of the in-sync replicas of {partition} is alive; start one (DESCRIBE_TOPIC lists them)"
-            return MiniKafkaError("NO_LEADER", message)
-        broker = self.metadata_cache.metadata.brokers[leader]
-        address = show_address(broker.host, broker.port)
-        message = f"broker {leader} leads {partition}; send this to {address}"
-        return MiniKafkaError("NOT_LEADER", message, leader=leader, address=address)
-
-
-def storage_refusal(problem: CorruptLogError | StorageError) -> MiniKafkaError:
-    return MiniKafkaError("STORAGE_ERROR" if isinstance(problem, StorageError) else "CORRUPT_LOG", str(problem))
-
-
-def _may_use_reserve(record: RaftRecord) -> bool:
-    """On a full disk, the room that was held back is for starting, for choosing leaders, and for making more room."""
-    if record.type == "no_op":
-        return not record.data  # a new controller's; one with a ticket is a client's
-    starting = ("admit_directory", "create_cluster", "keep_one_broker", "register_broker")
-    return record.type in (*starting, "broker_down", "change_partitions", "delete_topic")
+def _if_all_empty(results: FetchResults) -> list[ReadResult] | None:
+    """The results, if none has records or an error to report."""
+    empty = [result for result in results if isinstance(result, ReadResult) and not result.batches]
+    return empty if len(empty) == len(results) else None

@@ -1,33 +1,226 @@
-"""KafkaServer: one port, and a thread for each connection. The first byte of a connection says which protocol it
-speaks."""
+"""KafkaServer: one port, and a thread for each connection, which reads requests, dispatches them and answers.
+
+Start at `KafkaRequestHandler.handle`. The rest of this file is how a connection begins and ends.
+"""
 
 import contextlib
 import errno
-import functools
 import logging
 import socket
 import socketserver
 import sys
 import threading
+import time
+from collections.abc import Iterator
 from typing import Any
 
 from broker.broker import KafkaBroker
-from broker.config import BrokerConfig, show_address
-from broker.connection import ClientConnection
+from broker.config import REQUEST_SECONDS, BrokerConfig, show_address
 from broker.dashboard.server import Dashboard
-from broker.kafka.connection import serve_kafka
+from broker.dashboard.view import QUESTIONS
+from broker.handlers import dispatch, dispatch_for_peer
+from broker.handlers.registry import Answer, Outcome, PendingWrite
+from broker.handlers.session import Session
+from broker.kafka.codec import KafkaCodec, KafkaRequest
+from broker.kafka.dispatch import dispatch_kafka
+from broker.kafka.session import KafkaSession
+from broker.runtime import sockets
+from broker.runtime.connection_quota import ConnectionQuota, Slot
 from broker.runtime.threads import after, remaining
+from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
+from client.protocol.binary_codec import MAGIC, BinaryCodec
+from client.protocol.messages import Close, Raw, Refusal, Request
 from client.protocol.text_codec import TextCodec
 from storage import StorageError
 from storage.disk import Disk
-from storage.system import raise_open_file_limit
+from storage.events import EventKind
 
-log = logging.getLogger("broker")
+Incoming = Request | KafkaRequest | Refusal | Raw | Close  # whatever a codec finds in the bytes
 
-_SPARE_CONNECTIONS = 64  # beyond the limit: to tell clients so, and to let peers in all the same
-_FILES_BESIDES_CONNECTIONS = 200
-_LINGER = 0.5
+_WRITES = (KafkaCommand.PRODUCE, KafkaCommand.PRODUCE_BATCH)
+_SMALLEST_BUFFER = 4 << 10
+_LARGEST_BUFFER = 1 << 20
+_MOST_IN_A_TURN = 200  # requests that are decoded or encoded in one turn at the fair lock
+_MOST_TURNS = 10  # of decoding, before what has been decoded is answered
+_PEER_REQUEST_BYTES = 1 << 30  # a Raft snapshot travels in one message
+
+
+class KafkaRequestHandler(socketserver.BaseRequestHandler):
+    """Serves one connection, in whichever of the three protocols. All of it runs on that connection's own thread.
+
+    Invariant: replies go out in the order of their requests, and each request sees what the earlier ones did.
+
+    Decoding and encoding keep the CPU busy, so they take turns at the broker's fair lock. It is never held for I/O.
+    """
+
+    server: "KafkaServer"
+    request: socket.socket  # socketserver's name for the connection
+    _session: Session
+    _codec: TextCodec | BinaryCodec | KafkaCodec
+    _waiting_since = 0.0  # when the requests that are being answered arrived
+    _bytes_in = 0  # received, and not yet counted in the metrics
+
+    def handle(self) -> None:
+        """Read, dispatch, write, answer.
+
+        `requests` is a single request, or all the consecutive writes that have already arrived. Those share one append
+        and one fsync, which is why piping a file in is so much faster than typing it.
+        """
+        for requests in self._read():
+            self._session.deadline = time.monotonic() + REQUEST_SECONDS
+            outcomes = [self._dispatch(request) for request in requests]
+            answers = self._write_records(outcomes)
+            self._send(requests, answers)
+            if self._session.closing:
+                return
+
+    def _read(self) -> Iterator[list[Incoming]]:
+        """Receive bytes, and yield the requests in them."""
+        buffer = memoryview(bytearray(_SMALLEST_BUFFER))
+        while True:
+            size = self.request.recv_into(buffer)
+            self._waiting_since = time.monotonic()
+            self._bytes_in += size
+            self._codec.feed(buffer[:size])  # no bytes mean the end of input, and then the codec gives a Close
+            while groups := self._decode():
+                yield from groups
+            filled_the_buffer = size == len(buffer)
+            if filled_the_buffer and size < _LARGEST_BUFFER:  # a thousand idle connections should not hold 1 MiB each
+                buffer = memoryview(bytearray(4 * size))
+
+    def _decode(self) -> list[list[Incoming]]:
+        """The whole requests that have arrived: consecutive writes in one group, and any other request in its own.
+
+        Until a client is let in, they are decoded one at a time, since each may change what the next is allowed.
+        """
+        is_let_in = self._session.authenticated and self._slot is not Slot.SPARE
+        groups: list[list[Incoming]] = []
+        after_a_write = False
+        for _ in range(_MOST_TURNS if is_let_in else 1):
+            with self._fair_lock:
+                for _ in range(_MOST_IN_A_TURN if is_let_in else 1):
+                    request = self._codec.next_event()
+                    if request is None:
+                        return groups
+                    if isinstance(request, Request):
+                        is_write = request.command in _WRITES
+                    else:  # a mistyped line need not part the writes around it
+                        is_write = not isinstance(request, KafkaRequest) or request.shares_fsync
+                    if not (is_write and after_a_write):
+                        groups.append([])
+                    groups[-1].append(request)
+                    after_a_write = is_write
+                    if isinstance(request, Close):
+                        return groups
+        return groups
+
+    def _dispatch(self, request: Incoming) -> Outcome:
+        """Call the command's handler. A write is not made yet: it comes back as a PendingWrite."""
+        session = self._session
+        if session.closing:
+            return None
+        match request:
+            case Request() if session.peer is not None:
+                return dispatch_for_peer(session, request)
+            case Request(command=KafkaCommand.PEER_HELLO):
+                return self._greet_peer(request)
+            case Request() | Refusal() if self._slot is Slot.SPARE:
+                session.closing = True
+                return self.server.quota.error()
+            case Request():
+                return dispatch(session, request)
+            case KafkaRequest():
+                return dispatch_kafka(request)
+            case Refusal():
+                return request.error
+            case Raw():
+                return request
+            case Close():
+                session.closing = True
+                return None
+
+    def _write_records(self, outcomes: list[Outcome]) -> list[Answer]:
+        """Make all the pending writes with one call. Only when it has returned can their replies be made."""
+        writes = [write for outcome in outcomes if isinstance(outcome, PendingWrite) for write in outcome.writes]
+        results = iter(self._broker.produce(writes, self._session.deadline) if writes else ())
+        return [outcome.reply(results) if isinstance(outcome, PendingWrite) else outcome for outcome in outcomes]
+
+    def _send(self, requests: list[Incoming], answers: list[Answer]) -> None:
+        """Encode the replies and send them in one piece, since each send is a system call and a packet."""
+        replies = [(request, answer) for request, answer in zip(requests, answers) if answer is not None]
+        if not replies:
+            return
+        parts = []
+        for start in range(0, len(replies), _MOST_IN_A_TURN):
+            with self._fair_lock:
+                for request, answer in replies[start : start + _MOST_IN_A_TURN]:
+                    if isinstance(answer, Raw):
+                        parts.append(answer.data)
+                    else:
+                        parts.append(self._codec.encode(getattr(request, "correlation", 0), answer))
+        data = b"".join(parts)
+        self.request.sendall(data)
+        if self._session.peer is None:
+            now = time.monotonic()
+            errors = sum(isinstance(answer, MiniKafkaError) for answer in answers)
+            # Long polls wait on purpose, so they are left out of the latency figures.
+            latency = None if self._session.is_long_poll else now - self._waiting_since
+            self._broker.metrics.count_replies(len(replies), errors, self._bytes_in, len(data), latency)
+            self._session.is_long_poll = False
+            self._waiting_since = now
+            self._bytes_in = 0
+
+    # How a connection begins and ends
+
+    def setup(self) -> None:
+        """Choose the codec by the first byte, without consuming it. That is why the broker sends no greeting."""
+        self._broker = broker = self.server.broker
+        self._slot = self.server.quota.slot_of(self.request)
+        self._fair_lock: contextlib.AbstractContextManager[object] = broker.fair_lock
+        sockets.tune(self.request)
+        if self._slot is Slot.SPARE:  # wait only as long as a peer would need to introduce itself
+            self.request.settimeout(sockets.LINGER_SECONDS if broker.config.clustered else 0.001)
+        first = self.request.recv(1, socket.MSG_PEEK)
+        limit = broker.config.max_request_bytes
+        self._session = Session(broker, self._has_hung_up, self.server.is_crowded)
+        if first == MAGIC[:1]:
+            self._codec = BinaryCodec(limit)
+        elif first == b"\0":  # the top byte of a Kafka request's length
+            self._session = KafkaSession(broker, self._has_hung_up)
+            self._session.closing = self._slot is Slot.SPARE  # that protocol has no other way to say so
+            self._codec = KafkaCodec(self._session)
+        else:
+            self._codec = TextCodec(limit, self.server.dashboard_url)
+
+    def finish(self) -> None:
+        self._session.close()
+
+    def _greet_peer(self, hello: Request) -> Outcome:
+        """Another broker's connection is outside the limits, and Raft and heartbeats must not queue behind clients."""
+        outcome = dispatch(self._session, hello)
+        if self._session.peer is not None:
+            self._slot = Slot.PEER
+            self.server.quota.move(self.request, Slot.PEER)
+            self.request.settimeout(None)
+            self._fair_lock = contextlib.nullcontext()
+            self._codec.max_request_bytes = _PEER_REQUEST_BYTES
+            self._session.pass_faults(delay=False)
+        elif self._slot is Slot.SPARE:
+            self._session.closing = True
+        return outcome
+
+    def _has_hung_up(self) -> bool:
+        """Asked during a long poll. The end of input may lie behind whatever was sent meanwhile, so take that in."""
+        while self._bytes_in < 2 * _LARGEST_BUFFER:
+            data = sockets.receive_now(self.request, _SMALLEST_BUFFER)
+            if not data:
+                return data is not None
+            self._codec.feed(data)
+            self._bytes_in += len(data)
+            if data.endswith(b"\x04") and isinstance(self._codec, TextCodec):  # telnet's Ctrl-D
+                return True
+        return False
 
 
 class StartError(Exception):
@@ -35,10 +228,13 @@ class StartError(Exception):
 
 
 class KafkaServer(socketserver.ThreadingTCPServer):
-    """A broker that listens. As a context manager, it is ready on entry and stopped on exit:
+    """A KafkaBroker that listens. It gives each connection a thread, with a KafkaRequestHandler on it.
 
-    with KafkaServer(BrokerConfig(port=0, data_dir=directory)) as server:
-        admin = MiniKafkaAdmin(server.address)
+    Any thread may start or stop it, under `_start_stop_lock`. As a context manager, it is ready on entry and stopped on
+    exit:
+
+        with KafkaServer(BrokerConfig(port=0, data_dir=directory)) as server:
+            admin = MiniKafkaAdmin(server.address)
     """
 
     daemon_threads = True
@@ -48,39 +244,36 @@ class KafkaServer(socketserver.ThreadingTCPServer):
 
     def __init__(self, config: BrokerConfig | None = None, *, disk: Disk | None = None) -> None:
         self.config = config = config or BrokerConfig()
+        self.dashboard: Dashboard | None = None
         self.dashboard_url: str | None = None
-        self._changed = threading.Condition()
-        self._clients: set[socket.socket] = set()  # these count towards the limit,
-        self._spares: set[socket.socket] = set()  # these came after it was reached,
-        self._others: set[socket.socket] = set()  # and these are peers' connections
         self._accepting: threading.Thread | None = None
         self._stopped = False
         self._start_stop_lock = threading.Lock()
-        # Half of what is left is for sockets, since each connection may be reading a file.
-        room = raise_open_file_limit(2 * (config.max_connections + _SPARE_CONNECTIONS) + _FILES_BESIDES_CONNECTIONS)
-        sockets = (room - min(_FILES_BESIDES_CONNECTIONS, room // 3)) // 2
-        self._spare_limit = min(_SPARE_CONNECTIONS, max(sockets - config.max_connections, sockets // 8))
-        self._limit = min(config.max_connections, sockets - self._spare_limit)
-        if self._limit < config.max_connections:
-            log.warning("`ulimit -n` allows %d open files, so at most %d clients can connect", room, self._limit)
+        self._crowded_until = 0.0
         self.address_family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
         try:
-            super().__init__((config.host, config.port), socketserver.BaseRequestHandler)
+            super().__init__((config.host, config.port), KafkaRequestHandler)
         except (OSError, UnicodeError, TypeError) as error:
             raise StartError(_why_not_listening(config, error)) from None
         try:
-            self.broker = KafkaBroker(config, disk)
+            self.broker = broker = KafkaBroker(config, disk)
         except StorageError as error:
             self.server_close()
             raise StartError(str(error)) from None
-        self.broker.on_halt = self._stop_after_halt
-        self.dashboard: Dashboard | None = None
+        broker.on_halt = self._stop_after_halt
+        broker.peer_operations.update(
+            {name: lambda ask=ask, **kw: ask(broker, **kw) for name, ask in QUESTIONS.items()}
+        )
+        self.quota = quota = ConnectionQuota(config.max_connections, broker.metrics)
+        if quota.limit < config.max_connections:
+            text = f"`ulimit -n` allows {quota.open_files} open files, so at most {quota.limit} clients can connect"
+            broker.events.warning(EventKind.NOTE, text)
         if config.admin_port is not None:
             try:
-                self.dashboard = Dashboard(self.broker, config.admin_port)
+                self.dashboard = Dashboard(broker, config.admin_port)
                 self.dashboard_url = f"http://{show_address(self.host, self.dashboard.port)}/"
             except OSError as error:
-                log.warning("no dashboard: %s", error)
+                broker.events.warning(EventKind.NOTE, f"no dashboard: {error}")
 
     @property
     def host(self) -> str:
@@ -108,8 +301,7 @@ class KafkaServer(socketserver.ThreadingTCPServer):
             self._accepting.start()
 
     def wait_until_ready(self, timeout: float) -> bool:
-        """Whether the broker can serve by then. In a cluster that takes a majority. Raises StartError if it never
-        will."""
+        """Whether the broker can serve by then, which takes a majority. Raises StartError if it never will."""
         ready = self.broker.wait_until_ready(after(timeout))
         if self.broker.failure is not None:
             raise StartError(self.broker.failure)
@@ -124,7 +316,7 @@ class KafkaServer(socketserver.ThreadingTCPServer):
 
     def _stop_after_halt(self) -> None:
         if self.broker.ready.is_set():  # before that, StartError gives the reason
-            log.error("broker %d halts: %s", self.config.node_id, self.broker.failure)
+            self.broker.events.error(f"broker {self.config.node_id} halts: {self.broker.failure}")
         threading.Thread(target=self.stop, name="halt", daemon=True).start()
 
     def _stop(self) -> None:
@@ -140,12 +332,12 @@ class KafkaServer(socketserver.ThreadingTCPServer):
         self.server_close()
         if self.dashboard is not None:
             self.dashboard.stop()
-        with self._changed:
-            for sock in (*self._clients, *self._spares, *self._others):
-                with contextlib.suppress(OSError):
-                    sock.shutdown(socket.SHUT_RDWR)  # an idle client's thread would otherwise wait for ever
-            self._changed.wait_for(lambda: not (self._clients or self._spares or self._others), timeout=5)
+        self.quota.close_all(timeout=5)
         self.broker.finish_stop()
+
+    def is_crowded(self) -> bool:
+        """Whether a client has just found every connection slot taken."""
+        return remaining(self._crowded_until) > 0
 
     def __enter__(self) -> "KafkaServer":
         try:
@@ -168,89 +360,37 @@ class KafkaServer(socketserver.ThreadingTCPServer):
         super().server_bind()
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        with self._changed:
-            if self._stopped:
-                return False
-            if len(self._clients) < self._limit:
-                self._clients.add(request)
-                self.broker.metrics.add(connections=1)
-                return True
-            if not remaining(self.broker.crowded_until):  # have long polls look whether their clients are still there
-                self.broker.crowded_until = after(1.0)
-                self.broker.replica_manager.wake_all()
-            if len(self._spares) < self._spare_limit:
-                self._spares.add(request)
-                return True
-        with contextlib.suppress(OSError):
-            request.send(TextCodec(0).encode(0, self._too_many()))
-        return False
+        slot = self.quota.admit(request)
+        if (
+            slot is not Slot.CLIENT and not self.is_crowded()
+        ):  # have long polls look whether their clients are still there
+            self._crowded_until = after(1.0)
+            self.broker.replica_manager.wake_all()
+        if slot is None and not self._stopped:
+            with contextlib.suppress(OSError):
+                request.send(TextCodec(0).encode(0, self.quota.error()))
+        return slot is not None and not self._stopped
 
     def finish_request(self, request: Any, client_address: Any) -> None:
-        """This runs on the connection's own thread."""
+        """This runs on the connection's own thread, and makes the handler, whose constructor serves it to the end."""
         with contextlib.suppress(OSError):  # a reset is how many clients say goodbye
-            _tune(request)
-            refusal = self._too_many() if request in self._spares else None
             try:
-                request.settimeout(None if refusal is None else _LINGER if self.config.clustered else 0.001)
-                first = request.recv(1, socket.MSG_PEEK)
-                if first == b"\0":  # the top byte of a Kafka request's length
-                    if refusal is None:  # that protocol has no way to refuse a connection but to close it
-                        serve_kafka(self.broker, request)
-                elif first:
-                    on_peer = functools.partial(self._count_as_peer, request)
-                    ClientConnection(self.broker, request, first[0], self.dashboard_url, refusal, on_peer).serve()
-            except TimeoutError:
-                request.sendall(TextCodec(0).encode(0, self._too_many()))
-            _linger(request)
+                super().finish_request(request, client_address)
+            except TimeoutError:  # on a spare connection that stayed silent
+                request.sendall(TextCodec(0).encode(0, self.quota.error()))
+            sockets.linger(request)
 
     def shutdown_request(self, request: Any) -> None:
-        with self._changed:
-            self._forget(request)
-            self._changed.notify_all()
+        self.quota.move(request, None)
         super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         error = sys.exc_info()[1]
         if isinstance(error, RuntimeError | MemoryError):
-            log.error("dropped a connection for lack of threads or memory (%r); lower --max-connections", error)
+            text = f"dropped a connection for lack of threads or memory ({error!r}); lower --max-connections"
+            self.broker.events.error(text)
         else:
-            log.exception("a connection's thread failed")
-
-    def _count_as_peer(self, request: socket.socket) -> None:
-        request.settimeout(None)
-        with self._changed:
-            self._forget(request)
-            self._others.add(request)
-
-    def _forget(self, request: socket.socket) -> None:
-        if request in self._clients:
-            self.broker.metrics.add(connections=-1)
-        for sockets in (self._clients, self._spares, self._others):
-            sockets.discard(request)
-
-    def _too_many(self) -> MiniKafkaError:
-        setting = "--max-connections" if self._limit == self.config.max_connections else "its ulimit -n"
-        message = f"this broker has its limit of {self._limit} connections; close some, or raise {setting}"
-        return MiniKafkaError("TOO_MANY_CONNECTIONS", message)
-
-
-def _tune(sock: socket.socket) -> None:
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # or a laptop that was shut holds its thread for ever
-    for name, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3)):
-        if hasattr(socket, name):
-            with contextlib.suppress(OSError):
-                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-
-
-def _linger(sock: socket.socket) -> None:
-    """Closing with input unread sends a reset, which can destroy our last reply before the client has read it."""
-    sock.shutdown(socket.SHUT_WR)
-    deadline = after(_LINGER)
-    while timeout := remaining(deadline):
-        sock.settimeout(timeout)
-        if not sock.recv(65536):
-            return
+            logging.getLogger("broker").exception("a connection's thread failed")
 
 
 def _why_not_listening(config: BrokerConfig, error: Exception) -> str:

@@ -34,7 +34,7 @@ class BrokerLifecycle:
         broker = self._broker
         try:
             self._introduce()
-            for wish in broker.directories.topics_to_adopt(broker.metadata_cache):
+            for wish in broker.logs.topics_to_adopt(broker.metadata):
                 try:
                     self._insist(*wish)
                 except MiniKafkaError as refusal:
@@ -42,11 +42,11 @@ class BrokerLifecycle:
             lost = broker.replica_manager.open_all()
             if raises := broker.replica_manager.epochs_to_raise():
                 self._insist("change_partitions", {"changes": raises})
-            broker.directories.note_running()
+            broker.logs.before_registering()
             self._insist("register_broker", {**self._subject, **self._terms, "lost": lost})
         except _Stopping:
             return False
-        broker.directories.note_registered()
+        broker.logs.after_registering()
         broker.metadata_cache.announce = True
         return True
 

@@ -5,8 +5,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from broker.broker import KafkaBroker
-from broker.handlers import handle
-from broker.handlers.registry import PendingReply, settle_pending
+from broker.handlers import dispatch
+from broker.handlers.registry import PendingWrite
 from broker.handlers.session import Session
 from broker.metadata.model import Fields
 from client.commands import KafkaCommand
@@ -41,9 +41,8 @@ def run_command(broker: KafkaBroker, line: str) -> Fields:
     with broker.fair_lock:
         reply = codec.encode(0, outcome)
     failed = isinstance(outcome, MiniKafkaError)
-    broker.metrics.add(requests=1, errors=failed, bytes_in=len(data), bytes_out=len(reply))
-    if not (isinstance(event, Request) and event.args.get("wait_ms")):
-        broker.metrics.observe_latency(time.monotonic() - began, 1)
+    is_long_poll = isinstance(event, Request) and event.args.get("wait_ms")
+    broker.metrics.count_replies(1, failed, len(data), len(reply), None if is_long_poll else time.monotonic() - began)
     if len(reply) > _LONGEST_REPLY:
         note = f"The reply has {len(reply)} bytes, and only its beginning is shown."
     return {"ok": not failed, "reply": reply[:_LONGEST_REPLY].decode(errors="ignore"), "note": note}
@@ -65,12 +64,12 @@ def _fit_to_console(request: Request) -> str | None:
 
 
 def _run(broker: KafkaBroker, request: Request) -> Reply | MiniKafkaError:
-    session = Session(broker, authenticated=True)
-    outcome = handle(session, request)
-    if isinstance(outcome, PendingReply):
-        settle_pending(broker, [outcome], session.deadline)
-        return outcome.result()
-    return Reply({}) if outcome is None else outcome
+    session = Session(broker)
+    session.authenticated = True
+    outcome = dispatch(session, request)
+    if isinstance(outcome, PendingWrite):
+        outcome = outcome.reply(iter(broker.produce(outcome.writes, session.deadline)))
+    return outcome if isinstance(outcome, Reply | MiniKafkaError) else Reply({})
 
 
 def isolate(broker: KafkaBroker, node: object) -> Fields:

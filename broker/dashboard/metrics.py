@@ -5,7 +5,6 @@ from itertools import accumulate
 
 from broker.broker import KafkaBroker
 from broker.dashboard.state import copy_metadata, lag_of
-from broker.reads import bounds
 from broker.replication.partition import Partition
 from broker.runtime.metrics import LATENCY_BOUNDS
 
@@ -68,7 +67,7 @@ def _labels(replica: Partition, more: str = "") -> str:
 
 def _partitions(broker: KafkaBroker) -> Iterator[str]:
     replicas = {_labels(replica): replica for replica in broker.replica_manager.all()}
-    known = {labels: bounds(replica) for labels, replica in replicas.items() if replica.log is not None}
+    known = {labels: replica.bounds() for labels, replica in replicas.items() if replica.log is not None}
     for name, meaning in _BOUNDS.items():
         yield from _family(f"partition_{name}", "gauge", meaning, ((key, getattr(known[key], name)) for key in known))
     led = {labels: role.state for labels, replica in replicas.items() if (role := replica.leadership)}
@@ -85,7 +84,7 @@ def _partitions(broker: KafkaBroker) -> Iterator[str]:
 def _lag(broker: KafkaBroker) -> Iterator[str]:
     led = {(one.topic.name, one.number): one for one in broker.replica_manager.all() if one.knows_high_watermark()}
     samples = [
-        (_labels(led[one], f'group="{group.name}",'), lag_of(bounds(led[one]), group.offsets.get(one)))
+        (_labels(led[one], f'group="{group.name}",'), lag_of(led[one].bounds(), group.offsets.get(one)))
         for group in copy_metadata(broker)[1]
         for one in sorted(group.partitions & led.keys())
     ]

@@ -4,9 +4,10 @@ import codecs
 import contextlib
 from collections.abc import Iterator
 
-from broker.broker import KafkaBroker, storage_refusal
+from broker.broker import KafkaBroker
 from broker.metadata.model import Fields
-from broker.reads import Bounds, bounds
+from broker.replication.messages import Bounds
+from broker.replication.partition import storage_error
 from broker.runtime.threads import after
 from client.errors import MiniKafkaError
 from client.protocol.messages import Reply
@@ -46,14 +47,14 @@ def list_segments(broker: KafkaBroker, topic: str, partition: int) -> Fields:
 
 @contextlib.contextmanager
 def _replica(broker: KafkaBroker, topic: str, partition: int) -> Iterator[tuple[PartitionLog, Bounds]]:
-    replica = broker.local_replica(topic, partition, after(_PATIENCE))
+    replica = broker.readable_partition(topic, partition, True, after(_PATIENCE))
     assert replica.log is not None
     try:
-        yield replica.log, bounds(replica)
+        yield replica.log, replica.bounds()
     except OffsetOutOfRangeError as error:
         raise MiniKafkaError("OFFSET_OUT_OF_RANGE", str(error)) from None
     except (CorruptLogError, StorageError) as problem:
-        raise storage_refusal(problem) from None
+        raise storage_error(problem) from None
 
 
 def _shown(record: KafkaRecord) -> Fields:

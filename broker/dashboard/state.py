@@ -11,7 +11,7 @@ from broker.dashboard.timeline import Timeline
 from broker.dashboard.view import partition_key
 from broker.groups.assignors import TopicPartition
 from broker.metadata.model import Fields, PartitionState, Topic
-from broker.reads import Bounds
+from broker.replication.messages import Bounds
 
 _MOST_GROUPS = 100
 _MOST_MEMBERS = 50

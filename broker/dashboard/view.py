@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 from broker.broker import KafkaBroker
 from broker.dashboard import records
 from broker.metadata.model import Fields
-from broker.reads import bounds
 from raft import RaftRecord
 from storage import PartitionLog, StorageError
 
@@ -26,7 +25,7 @@ def own_view(broker: KafkaBroker, shown: Collection[str], consumed: Collection[s
     for replica in broker.replica_manager.all():
         key = partition_key(replica.topic.topic_id, replica.number)
         if replica.log is not None and (key in shown or replica.topic.topic_id in consumed):
-            positions[key] = bounds(replica)
+            positions[key] = replica.bounds()
         if key in shown and replica.log is not None:
             segments[key] = _newest_segments(replica.log)
         if key in shown and replica.problem is not None:

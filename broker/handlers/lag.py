@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from broker.broker import KafkaBroker
 from broker.groups.assignors import TopicPartition
-from broker.reads import Bounds, bounds
+from broker.replication.messages import Bounds
 from broker.runtime.threads import after
 from client.errors import MiniKafkaError
 
@@ -29,9 +29,9 @@ def partition_bounds(
             if leader == broker.config.node_id:
                 answers = own_bounds(broker, led)
             else:
-                patience = min(deadline, after(broker.config.timing.broker_timeout))
-                broker.peers.reach(leader, patience)
-                answers = broker.peers.ask(leader, "bounds", {"partitions": led}, patience)["bounds"]
+                give_up_at = min(deadline, after(broker.config.timing.broker_timeout))
+                broker.peers.reach(leader, give_up_at)
+                answers = broker.peers.ask(leader, "bounds", {"partitions": led}, give_up_at)["bounds"]
             found |= {partition: Bounds(*answer) for partition, answer in zip(led, answers) if answer is not None}
     return found
 
@@ -41,5 +41,5 @@ def own_bounds(broker: KafkaBroker, partitions: Iterable[TopicPartition]) -> lis
     for name, number in partitions:
         topic = broker.metadata.topics.get(name)
         replica = broker.replica_manager.get(topic.topic_id, number) if topic else None
-        answers.append(bounds(replica) if replica is not None and replica.knows_high_watermark() else None)
+        answers.append(replica.bounds() if replica is not None and replica.knows_high_watermark() else None)
     return answers

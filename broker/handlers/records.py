@@ -1,15 +1,15 @@
-"""Commands that write and read records."""
+"""Commands that write and read records. They end in `KafkaBroker.produce` and `KafkaBroker.fetch`."""
 
-import itertools
+import functools
 import secrets
+from collections.abc import Iterator
 
-from broker import reads, writes
-from broker.forwarding import ForwardedWrite
-from broker.handlers.registry import PendingReply, handles
+from broker.handlers.registry import PendingWrite, handles
 from broker.handlers.session import Session
-from broker.metadata.model import Fields, Topic
+from broker.metadata.model import Fields
+from broker.replication.messages import Read, ReadResult, Write, WriteResult
 from client.commands import KafkaCommand
-from client.partitioner import java_hash_partition
+from client.errors import MiniKafkaError
 from client.protocol.messages import Reply
 from storage.batch import NewBatch
 from storage.formats.packed import PackedRecords
@@ -26,28 +26,51 @@ def produce(
     value: bytes | None,
     acks: str,
     tombstone: bool,
-) -> PendingReply:
-    broker = session.broker
-    if isinstance(partition, str):
+) -> PendingWrite:
+    broker, forward_to = session.broker, None
+    if isinstance(partition, str):  # "auto"
         found = broker.topic(topic, session.deadline)
-        partition = _choose_partition(session, found, key)
-        leader = found.partitions[partition].leader
-        if leader is not None and leader != broker.config.node_id:
-            writes.check_record_sizes(Records([key], [value]), broker.config.max_record_bytes)
-            forwarded = ForwardedWrite(leader, topic, partition, acks, key, value)
-            return PendingReply(forwarded, partition, bytes_field("key", key))
-    write = writes.stage(broker, topic, partition, NewBatch(Records([key], [value])), acks, session.deadline)
-    return PendingReply(write, partition, bytes_field("key", key))
+        partition = broker.choose_partition(found, key)
+        if (leader := found.partitions[partition].leader) != broker.config.node_id:
+            forward_to = leader
+    if (size := len(key or b"") + len(value or b"")) > broker.config.max_record_bytes:
+        raise _too_large(size, broker.config.max_record_bytes)
+    write = Write(topic, partition, NewBatch(Records([key], [value])), acks, forward_to)
+    return PendingWrite([write], functools.partial(_acknowledge, partition, bytes_field("key", key)))
 
 
 @handles(KafkaCommand.PRODUCE_BATCH)
 def produce_batch(
-    session: Session, topic: str, partition: int, records: Records | PackedRecords, acks: str, producer: int | None,
+    session: Session,
+    topic: str,
+    partition: int,
+    records: Records | PackedRecords,
+    acks: str,
+    producer: int | None,
     sequence: int | None,
-) -> PendingReply:  # fmt: skip
+) -> PendingWrite:
+    check_record_sizes(records, session.broker.config.max_record_bytes)
     origin = ANONYMOUS if producer is None or sequence is None else Origin(producer, 0, sequence)
-    write = writes.stage(session.broker, topic, partition, NewBatch(records, origin), acks, session.deadline)
-    return PendingReply(write, partition, {"count": len(records)})
+    write = Write(topic, partition, NewBatch(records, origin), acks)
+    return PendingWrite([write], functools.partial(_acknowledge, partition, {"count": len(records)}))
+
+
+def _acknowledge(partition: int, fields: Fields, results: Iterator[WriteResult]) -> Reply | MiniKafkaError:
+    """This is where a write's OK is made, once `KafkaBroker.produce` has returned its offset."""
+    offset = next(results)
+    return offset if isinstance(offset, MiniKafkaError) else Reply({"partition": partition, "offset": offset, **fields})
+
+
+def check_record_sizes(records: Records | PackedRecords, limit: int) -> None:
+    if isinstance(records, PackedRecords) and len(records.data) <= limit:
+        return  # no part is larger than the whole, so there is no need to unpack it
+    if (largest := max(records.sizes())) > limit:
+        raise _too_large(largest, limit)
+
+
+def _too_large(size: int, limit: int) -> MiniKafkaError:
+    reason = f"a record's key, value and headers come to {size} bytes, over this broker's limit of {limit}"
+    return MiniKafkaError("TOO_LARGE", f"{reason}; split it, or raise --max-record-bytes")
 
 
 @handles(KafkaCommand.INIT_PRODUCER, needs_metadata=False)
@@ -66,10 +89,8 @@ def fetch(
     max_bytes: int,
     local: bool,
 ) -> Reply:
-    read = reads.Read(topic, partition, offset)
-    reads.fetch(
-        session.broker,
-        [read],
+    [result] = session.broker.fetch(
+        [Read(topic, partition, offset)],
         max_records,
         max_bytes,
         wait_ms / 1000,
@@ -77,51 +98,47 @@ def fetch(
         abandoned=session.abandoned,
         watchful=session.connection is not None,
     )
-    if read.error is not None:
-        raise read.error
-    return Reply({"next_offset": read.next_offset, "high_watermark": read.high_watermark}, batches=read.batches)
+    if isinstance(result, MiniKafkaError):
+        raise result
+    return Reply({"next_offset": result.next_offset, "high_watermark": result.high_watermark}, batches=result.batches)
 
 
 @handles(KafkaCommand.FETCH_MANY)
 def fetch_many(
     session: Session, positions: list[tuple[str, int, int]], max_records: int, wait_ms: int, max_bytes: int
 ) -> Reply:
-    wanted = [reads.Read(*position) for position in positions]
-    reads.fetch(
-        session.broker,
-        wanted,
+    reads = [Read(*position) for position in positions]
+    results = session.broker.fetch(
+        reads,
         max_records,
         max_bytes,
         wait_ms / 1000,
         abandoned=session.abandoned,
         watchful=session.connection is not None,
     )
-    return Reply(
-        {"partitions": list(map(_outcome, wanted))}, batches=[batch for read in wanted for batch in read.batches]
-    )
+    batches = [batch for result in results if isinstance(result, ReadResult) for batch in result.batches]
+    return Reply({"partitions": list(map(_describe, reads, results))}, batches=batches)
+
+
+def _describe(read: Read, result: ReadResult | MiniKafkaError) -> Fields:
+    where = {"topic": read.topic, "partition": read.partition}
+    if isinstance(result, MiniKafkaError):
+        return {**where, "count": 0, "error": {"code": result.code, "message": result.message, **result.fields}}
+    return {
+        **where,
+        "count": result.records,
+        "next_offset": result.next_offset,
+        "high_watermark": result.high_watermark,
+    }
 
 
 @handles(KafkaCommand.OFFSETS)
 def offsets(session: Session, topic: str, partition: int, time: int | None, local: bool) -> Reply:
-    replica = reads.readable_replica(session.broker, topic, partition, local, session.deadline)
-    bounds = reads.bounds(replica)
+    readable = session.broker.readable_partition(topic, partition, local, session.deadline)
+    bounds = readable.bounds()
     fields = bounds._asdict()
     if time is not None:
         end = bounds.log_end if local else bounds.high_watermark
-        found = reads.offset_for_time(replica, time, end)
+        found = readable.offset_for_time(time, end)
         fields["offset"] = end if found is None else found[0]  # with nothing so new, that is where it will be
     return Reply(fields)
-
-
-def _choose_partition(session: Session, topic: Topic, key: bytes | None) -> int:
-    """As the producer library would: by the key's hash, or else in turn."""
-    if key is not None:
-        return java_hash_partition(key, len(topic.partitions))
-    return next(session.broker.turns.setdefault(topic.topic_id, itertools.count())) % len(topic.partitions)
-
-
-def _outcome(read: reads.Read) -> Fields:
-    fields = {"topic": read.topic, "partition": read.partition, "count": read.count}
-    if read.error is not None:
-        return {**fields, "error": {"code": read.error.code, "message": read.error.message, **read.error.fields}}
-    return {**fields, "next_offset": read.next_offset, "high_watermark": read.high_watermark}

@@ -1,42 +1,32 @@
-"""The table from commands to their handlers."""
+"""The table from each KafkaCommand to its handler, and `dispatch`, which looks one up and calls it."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from broker.broker import KafkaBroker
-from broker.forwarding import ForwardedWrite, forward
-from broker.metadata.model import Fields
-from broker.writes import Write, settle
+from broker.handlers.session import Session
+from broker.replication.messages import Write, WriteResult
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
-from client.protocol.messages import Reply
+from client.protocol.messages import Raw, Reply, Request
+
+Answer = Reply | MiniKafkaError | Raw | None  # None for a request that gets no reply
 
 
-class PendingReply(NamedTuple):
-    """A write's reply, which the connection sends once it has settled the write together with its neighbours."""
+class PendingWrite(NamedTuple):
+    """What a handler returns in place of writing, so that the connection can make its neighbours' writes with it."""
 
-    write: Write | ForwardedWrite
-    partition: int
-    fields: Fields
-
-    def result(self) -> Reply | MiniKafkaError:
-        outcome = self.write.outcome
-        if isinstance(outcome, MiniKafkaError):
-            return outcome
-        return Reply({"partition": self.partition, "offset": outcome, **self.fields})
+    writes: Sequence[Write]
+    reply: Callable[[Iterator[WriteResult]], Answer]  # takes one result for each write
 
 
-def settle_pending(broker: KafkaBroker, pending: Sequence[PendingReply], deadline: float) -> None:
-    settle(broker, [each.write for each in pending if isinstance(each.write, Write)], deadline)
-    if forwarded := [each.write for each in pending if isinstance(each.write, ForwardedWrite)]:
-        forward(broker, forwarded, deadline)
-
-
-Outcome = Reply | PendingReply | None  # None: this command has no reply
+Outcome = Answer | PendingWrite
 Function = TypeVar("Function", bound=Callable[..., Outcome])
 
 
 class Handler(NamedTuple):
+    """A command's function, and what must hold before it is called."""
+
     function: Callable[..., Outcome]
     needs_token: bool
     needs_metadata: bool
@@ -55,3 +45,37 @@ def handles(
         return function
 
     return register
+
+
+def dispatch(session: Session, request: Request) -> Outcome:
+    """Run one request. Whatever goes wrong comes back as an error, and the connection stays usable."""
+    command, broker = request.command, session.broker
+    try:
+        handler = HANDLERS.get(command)
+        if handler is None:
+            message = f"{command.name} is declared, but broker/handlers has no handler for it"
+            raise MiniKafkaError("UNKNOWN_COMMAND", message)
+        if command.hidden and session.peer is None and command is not KafkaCommand.PEER_HELLO:
+            raise MiniKafkaError("UNAUTHORIZED", "that command is for the brokers of this cluster")
+        if handler.needs_token and not session.authenticated:
+            raise MiniKafkaError("UNAUTHORIZED", "this broker wants its token first; send AUTH <token>")
+        if handler.needs_metadata and (broker.failure or not broker.ready.is_set()):
+            broker.check_ready(session.deadline)
+        session.is_long_poll = bool(request.args.get("wait_ms"))
+        return handler.function(session, **request.args)
+    except MiniKafkaError as error:
+        return error.detached()
+    except Exception as error:
+        logging.getLogger("broker").exception("%s failed", command.name)
+        return MiniKafkaError("INTERNAL_ERROR", f"the broker has a bug ({error!r:.200}); its log has the traceback")
+
+
+def dispatch_for_peer(session: Session, request: Request) -> Outcome:
+    """Like `dispatch`, but the request and its reply each pass the faults that a class has switched on."""
+    session.pass_faults(delay=request.command is not KafkaCommand.PEER_RAFT)  # Raft's are delayed in a queue
+    outcome = dispatch(session, request)
+    if isinstance(outcome, PendingWrite):  # a forwarded write, whose reply is what must be delayed
+        outcome = outcome.reply(iter(session.broker.produce(outcome.writes, session.deadline)))
+    if outcome is not None:
+        session.pass_faults(delay=True)
+    return outcome

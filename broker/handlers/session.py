@@ -1,28 +1,50 @@
-"""What a broker remembers about one connection."""
+"""Session: what a broker remembers about one connection."""
 
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from broker.broker import KafkaBroker
+from broker.config import REQUEST_SECONDS
+from broker.runtime.threads import after
 
 
-@dataclass
 class Session:
-    broker: KafkaBroker
-    hung_up: Callable[[], bool] = bool  # whether the other end has closed, or at least has no more to say
-    authenticated: bool = False
-    peer: int | None = None  # the node at the other end, once it has introduced itself
-    deadline: float = 0.0  # of the request being handled
-    closing: bool = False
-    members: dict[str, str] = field(default_factory=dict)  # by group: who joined on this connection
-    connection: str | None = None  # its name in the metadata, once a member lives with it
+    """Every handler gets one as its first argument. Only its connection's thread touches it, so it has no lock.
+
+    `has_hung_up` says whether the other end has closed, or at least has no more to say. `is_crowded` says whether
+    others are waiting for a connection slot.
+    """
+
+    def __init__(
+        self, broker: KafkaBroker, has_hung_up: Callable[[], bool] = bool, is_crowded: Callable[[], bool] = bool
+    ) -> None:
+        self.broker = broker
+        self.has_hung_up = has_hung_up
+        self._is_crowded = is_crowded
+        self.authenticated = broker.config.token is None
+        self.peer: int | None = None  # the node at the other end, once it has introduced itself
+        self.closing = False  # the connection ends after this reply
+        self.members: dict[str, str] = {}  # by group: who joined on this connection
+        self.connection: str | None = None  # its name in the metadata, once a member lives with it
+        # Of the request being handled:
+        self.deadline = after(REQUEST_SECONDS)
+        self.is_long_poll = False
 
     def abandoned(self) -> bool:
-        """Whether to end a long wait early. `nc -N` hangs up too, and still wants its reply; so only when the
-        connection holds something that others need: a member's partitions, or one of the last connection slots."""
-        needed = self.connection is not None or time.monotonic() < self.broker.crowded_until
-        return self.broker.stopping.is_set() or (needed and self.hung_up())
+        """Whether to end a long poll early.
+
+        `nc -N` hangs up too, and still wants its reply. So a hang-up counts only if the connection holds something that
+        others need: a member's partitions, or one of the last connection slots.
+        """
+        is_needed = self.connection is not None or self._is_crowded()
+        return self.broker.stopping.is_set() or (is_needed and self.has_hung_up())
+
+    def pass_faults(self, delay: bool) -> None:
+        """On a peer's connection: wait out any FAULT DELAY, and raise ConnectionError under a FAULT CUT."""
+        faults = self.broker.faults
+        if delay and faults.delay:
+            faults.wait_out_delay(self.broker.stopping)
+        if self.peer in faults.cut:
+            raise ConnectionError("this peer is cut off")
 
     def close(self) -> None:
         if self.connection is not None and not self.broker.stopping.is_set():

@@ -18,8 +18,8 @@ def create_topic(session: Session, topic: str, partitions: int, ticket: Ticket |
     check_topic_name(topic)
     if (broker.data.path / topic).is_file():
         raise MiniKafkaError("INVALID_TOPIC", f"the data directory has a file called {topic!r}; choose another name")
-    wish = {"topic": topic, "partitions": partitions, "options": options}
-    broker.change_topics("create_topic", with_ticket(wish, ticket), session.deadline)
+    data = {"topic": topic, "partitions": partitions, "options": options}
+    broker.change_topics("create_topic", with_ticket(data, ticket), session.deadline)
     return Reply({"topic": topic, "partition_count": partitions})
 
 
@@ -31,8 +31,8 @@ def delete_topic(session: Session, topic: str, ticket: Ticket | None) -> Reply:
 
 @handles(KafkaCommand.ADD_PARTITIONS)
 def add_partitions(session: Session, topic: str, total: int, ticket: Ticket | None) -> Reply:
-    wish = {"topic": topic, "total": total}
-    session.broker.change_topics("add_partitions", with_ticket(wish, ticket), session.deadline)
+    data = {"topic": topic, "total": total}
+    session.broker.change_topics("add_partitions", with_ticket(data, ticket), session.deadline)
     return Reply({"topic": topic, "partition_count": total})
 
 

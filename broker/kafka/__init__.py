@@ -7,7 +7,7 @@ can be read with netcat, and why members on all three protocols can share a grou
 Read in this order:
 
     layout.py, apis.py            the messages, declared as data
-    connection.py, session.py     one connection; a table leads from each API to its handler
+    codec.py, dispatch.py         bytes to a request, and a table from each API to its handler; with session.py
     handshake.py, metadata.py     versions, the token, and where everything is
     produce.py, fetch.py          records in and out
     batches.py, crc32c.py         Kafka's record format
@@ -20,4 +20,4 @@ changing a topic's settings, and TLS. Records are decoded on the way in and enco
 stores and sends the producer's own bytes. docs/kafka-clients.md has the details.
 """
 
-__all__: list[str] = []  # the server imports connection.py; nothing here is for other programs
+__all__: list[str] = []  # the server imports what it needs; nothing here is for other programs

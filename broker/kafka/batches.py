@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from itertools import accumulate, repeat
 
 from broker.kafka.crc32c import crc32c
-from broker.kafka.errors import Code, KafkaError, LackError, no_transactions
+from broker.kafka.errors import Code, KafkaError, UnsupportedError, no_transactions
 from storage.batch import StoredBatch
 from storage.record import ANONYMOUS, MAX_BATCH_RECORDS, MAX_NUMBER, NO_PRODUCER, NO_TIMESTAMP, Headers, Origin, Records
 
@@ -53,7 +53,9 @@ class Allowance:
 def decode_batch(data: bytes, allowance: Allowance) -> tuple[Records, Origin]:
     """A producer's batch, with every number in the range that storage takes. Raises KafkaError."""
     if len(data) > _MAGIC_AT and data[_MAGIC_AT] != _MAGIC:
-        raise LackError(Code.UNSUPPORTED_FOR_MESSAGE_FORMAT, "this broker reads only the records of Kafka 0.11 and on")
+        raise UnsupportedError(
+            Code.UNSUPPORTED_FOR_MESSAGE_FORMAT, "this broker reads only the records of Kafka 0.11 and on"
+        )
     if len(data) < _HEADER_SIZE or _FRONT.unpack_from(data)[1] != len(data) - _UNCOUNTED:
         raise _invalid("each partition of a request takes exactly one whole batch")
     if crc32c(data[_FRONT.size :]) != _FRONT.unpack_from(data)[-1]:
@@ -77,6 +79,11 @@ def decode_batch(data: bytes, allowance: Allowance) -> tuple[Records, Origin]:
     return records, ANONYMOUS if producer == NO_PRODUCER else Origin(producer, epoch, sequence)
 
 
+def is_compressed(data: bytes) -> bool:
+    """Told from the header alone, without checking anything."""
+    return len(data) >= _HEADER_SIZE and bool(_CHECKED.unpack_from(data, _FRONT.size)[0] & _CODEC_BITS)
+
+
 def _invalid(message: str) -> KafkaError:
     return KafkaError(Code.INVALID_RECORD, message)
 
@@ -87,7 +94,7 @@ def _expand(body: bytes, codec: int, allowance: Allowance) -> bytes:
         return body
     if codec != _GZIP:
         message = f"this broker cannot unpack {_CODECS.get(codec, 'that codec')}; set compression.type to gzip or none"
-        raise LackError(Code.UNSUPPORTED_COMPRESSION_TYPE, message)
+        raise UnsupportedError(Code.UNSUPPORTED_COMPRESSION_TYPE, message)
     inflater = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
     try:
         body = inflater.decompress(body, max(0, allowance.size) + 1)  # a megabyte of gzip can hold a gigabyte

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from broker.config import BrokerConfig
-from broker.kafka.errors import Code, KafkaError, LackError
+from broker.kafka.errors import Code, KafkaError, UnsupportedError
 from broker.kafka.layout import Message
 from broker.metadata.model import Fields, TopicConfig
 from broker.metadata.placement import topic_config
@@ -32,7 +32,7 @@ def topic_options(configs: list[Message]) -> Fields:
     for name, value in given.items():
         if name not in OPTIONS:
             message = f"this broker has no topic setting {quoted(name)}; it has {', '.join(OPTIONS)}"
-            raise LackError(Code.INVALID_CONFIG, message)
+            raise UnsupportedError(Code.INVALID_CONFIG, message)
         if value is None or (value == _UNLIMITED and name.startswith("retention.")):
             continue
         try:

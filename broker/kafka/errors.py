@@ -59,21 +59,21 @@ class Code(IntEnum):
 
 
 class KafkaError(MiniKafkaError):
-    """A refusal that the adapter itself makes, and so already has Kafka's number."""
+    """A failure that the adapter itself makes, and so already has Kafka's number."""
 
     def __init__(self, number: Code, message: str) -> None:
         super().__init__(number.name, message)
         self.number = number
 
 
-class LackError(KafkaError):
+class UnsupportedError(KafkaError):
     """The client wants something that Kafka has and this broker does not. The broker's log says so, once."""
 
 
-def no_transactions() -> LackError:
+def no_transactions() -> UnsupportedError:
     """Of Kafka's errors about transactions, this is the one at which every client gives up at once."""
     message = "this broker has no transactions; remove the client's transactional.id"
-    return LackError(Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, message)
+    return UnsupportedError(Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, message)
 
 
 _ANYWHERE = {

@@ -1,32 +1,31 @@
 """Fetch and ListOffsets.
 
 Kafka's fetch has a byte limit for each partition as well as one for all, and waits for `min_bytes`, not for a first
-record. So each partition is read by itself, without waiting, and the waiting is done here.
+record. So each partition is read by itself, and what it gives is added up between the waits of the long poll.
 """
 
-import threading
 from dataclasses import dataclass, field
 
-from broker import reads
 from broker.kafka.batches import empty_batch, encode_batches
 from broker.kafka.errors import READING, Code, KafkaError
 from broker.kafka.layout import Message
 from broker.kafka.produce import check_partition_number
 from broker.kafka.session import KafkaSession, serves
-from broker.replication.partition import Partition
-from broker.runtime.threads import after, remaining
+from broker.replication.messages import Read, ReadResult
+from broker.runtime.threads import remaining
 from client.commands import MAX_WAIT_MS
 from client.errors import MiniKafkaError
 from storage.errors import InvalidRecordError
 from storage.record import MAX_BATCH_RECORDS
 
-_LATEST, _EARLIEST = -1, -2
+_LATEST = -1
+_EARLIEST = -2
 _HANG_UP_CHECK = 1.0
 
 
 @dataclass
-class _Cursor:
-    """One partition of a fetch, as far as it has been read."""
+class _PartitionData:
+    """One partition of a response, as far as it has been read."""
 
     topic: str
     partition: int
@@ -35,72 +34,73 @@ class _Cursor:
     parts: list[bytes] = field(default_factory=list)
     high_watermark: int = -1
     error: MiniKafkaError | None = None
-    replica: Partition | None = None
 
 
-class _Fetch:
-    def __init__(self, session: KafkaSession, cursors: list[_Cursor], min_bytes: int, max_bytes: int) -> None:
-        self._session, self._broker, self._cursors = session, session.broker, cursors
-        self._min_bytes, self._max_bytes = min_bytes, min(max_bytes, session.broker.config.max_request_bytes)
+class _FetchResponse:
+    """A response that is being filled, on its connection's thread. Only its first batch may pass its limits."""
+
+    def __init__(self, session: KafkaSession, partitions: list[_PartitionData], min_bytes: int, max_bytes: int) -> None:
+        self._session = session
+        self._broker = session.broker
+        self._partitions = partitions
+        self._min_bytes = min_bytes
+        self._max_bytes = min(max_bytes, session.broker.config.max_request_bytes)
         self._size = 0
 
-    def run(self, wait: float) -> None:
-        until, poll = after(wait), threading.Event()
+    def fill(self, wait: float) -> None:
         if self._read_on() or not wait:
             return
-        replicas = [cursor.replica for cursor in self._cursors if cursor.replica]
-        with self._broker.replica_manager.watching(poll, replicas, as_follower=False):
-            while not self._read_on() and remaining(until):
-                if self._broker.stopping.is_set() or self._session.hung_up():
-                    return
-                poll.wait(min(remaining(until), _HANG_UP_CHECK))
-                poll.clear()  # before reading, so that a write in between is not missed
+        reads = [Read(data.topic, data.partition, data.offset) for data in self._partitions]
+        with self._broker.delay_fetch(reads, wait, self._session.has_hung_up, _HANG_UP_CHECK) as delayed:
+            while not self._read_on() and delayed.wait():
+                pass
 
     def _read_on(self) -> bool:
         """Add what has come since the last time. Returns whether there is no reason to wait for more."""
-        done = False
-        for cursor in self._cursors:
+        for data in self._partitions:
             try:
-                self._read(cursor)
+                self._read(data)
             except MiniKafkaError as error:
-                cursor.error = error
-            done |= cursor.error is not None or cursor.offset < cursor.high_watermark  # a limit has been reached
-        return done or self._size >= self._min_bytes
+                data.error = error
+        # A partition that stops short of its high watermark has reached a limit.
+        is_final = any(data.error is not None or data.offset < data.high_watermark for data in self._partitions)
+        return is_final or self._size >= self._min_bytes
 
-    def _read(self, cursor: _Cursor) -> None:
-        check_partition_number(cursor.partition)
+    def _read(self, data: _PartitionData) -> None:
+        check_partition_number(data.partition)
         if not remaining(self._session.deadline):  # a thousand partitions do not each get to wait for a leader
             raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER, "the other partitions have used up the request's time")
-        first = self._size == 0  # as in Kafka, the first batch is sent whatever its size, or nobody could pass it
-        room = max(min(cursor.room, self._max_bytes - self._size), int(first))
-        read = reads.Read(cursor.topic, cursor.partition, cursor.offset, whole=True)
-        reads.fetch(self._broker, [read], MAX_BATCH_RECORDS, room, wait=0)
-        if read.error is not None:
-            raise read.error
-        cursor.replica, cursor.high_watermark = read.replica, read.high_watermark
-        if read.batches:
-            data = self._encode(cursor, read, room, first)
-        elif read.next_offset > cursor.offset:  # only a gap is left, and the consumer would ask for it for ever
-            data, cursor.offset = empty_batch(read.next_offset), read.next_offset
+        is_first = self._size == 0  # as in Kafka, the first batch is sent whatever its size, or nobody could pass it
+        room = max(min(data.room, self._max_bytes - self._size), int(is_first))
+        read = Read(data.topic, data.partition, data.offset)
+        [result] = self._broker.fetch([read], MAX_BATCH_RECORDS, room, whole=True)
+        if isinstance(result, MiniKafkaError):
+            raise result
+        data.high_watermark = result.high_watermark
+        if result.batches:
+            encoded, data.offset = self._encode(data, result, room, is_first)
+        elif result.next_offset > data.offset:  # only a gap is left, and the consumer would ask for it for ever
+            encoded, data.offset = empty_batch(result.next_offset), result.next_offset
         else:
             return
-        if room < cursor.room and cursor.offset < read.next_offset:
+        if room < data.room and data.offset < result.next_offset:
             self._max_bytes = 0  # the response is full, so do not decode a batch of each other partition in vain
-        cursor.parts.append(data)
-        cursor.room -= len(data)
-        self._size += len(data)
+        data.parts.append(encoded)
+        data.room -= len(encoded)
+        self._size += len(encoded)
 
-    def _encode(self, cursor: _Cursor, read: reads.Read, room: int, first: bool) -> bytes:
-        wanted = range(cursor.offset, read.high_watermark)
+    def _encode(self, data: _PartitionData, result: ReadResult, room: int, is_first: bool) -> tuple[bytes, int]:
+        """As many of the records as fit, in Kafka's format, and the offset after them."""
+        wanted = range(data.offset, result.high_watermark)
+        at_least_to = result.batches[0].next_offset if is_first else 0
         try:
             with self._broker.fair_lock:
-                data, offsets = encode_batches(read.batches, wanted, room, read.batches[0].next_offset if first else 0)
+                encoded, offsets = encode_batches(result.batches, wanted, room, at_least_to)
         except InvalidRecordError as error:  # its checksum is good, so a program other than the broker stored it
-            self._session.notice(f"{cursor.topic}/{cursor.partition}: {error}")
+            self._session.warn_once(f"{data.topic}/{data.partition}: {error}")
             raise KafkaError(Code.CORRUPT_MESSAGE, str(error)) from None
-        self._broker.metrics.add(records_out=len(offsets) - read.count)  # those that were read, but are not sent
-        cursor.offset = offsets[-1] + 1 if offsets else cursor.offset
-        return data
+        self._broker.metrics.add(records_out=len(offsets) - result.records)  # less those that were read, but not sent
+        return encoded, offsets[-1] + 1 if offsets else data.offset
 
 
 @serves("Fetch")
@@ -111,27 +111,30 @@ def fetch(
     """With no transactions, both isolation levels read the same."""
     wait = max(0, min(max_wait_ms, MAX_WAIT_MS)) / 1000
     session.deadline += wait
-    cursors = [
-        [_Cursor(row["topic"], part["partition"], part["offset"], part["max_bytes"]) for part in row["partitions"]]
+    partitions = [
+        [
+            _PartitionData(row["topic"], part["partition"], part["offset"], part["max_bytes"])
+            for part in row["partitions"]
+        ]
         for row in topics
     ]
-    _Fetch(session, [cursor for some in cursors for cursor in some], min_bytes, max_bytes).run(wait)
+    _FetchResponse(session, [data for some in partitions for data in some], min_bytes, max_bytes).fill(wait)
     return {
         "topics": [
-            {"topic": row["topic"], "partitions": [_result(session, cursor) for cursor in some]}
-            for row, some in zip(topics, cursors)
+            {"topic": row["topic"], "partitions": [_result(session, data) for data in some]}
+            for row, some in zip(topics, partitions)
         ]
     }
 
 
-def _result(session: KafkaSession, cursor: _Cursor) -> Message:
-    if cursor.error is not None and not any(cursor.parts):  # else the records go first, and the next fetch meets it
-        return {"partition": cursor.partition, **session.refusal(cursor.error, READING)}
+def _result(session: KafkaSession, data: _PartitionData) -> Message:
+    if data.error is not None and not any(data.parts):  # else the records go first, and the next fetch meets it
+        return {"partition": data.partition, **session.error_fields(data.error, READING)}
     return {
-        "partition": cursor.partition,
-        "high_watermark": cursor.high_watermark,
-        "last_stable_offset": cursor.high_watermark,  # librdkafka reads no further than this
-        "records": b"".join(cursor.parts),
+        "partition": data.partition,
+        "high_watermark": data.high_watermark,
+        "last_stable_offset": data.high_watermark,  # librdkafka reads no further than this
+        "records": b"".join(data.parts),
     }
 
 
@@ -141,7 +144,7 @@ def list_offsets(session: KafkaSession, replica: int, isolation: int, topics: li
         try:
             return {"partition": partition, **_find_offset(session, topic, partition, timestamp)}
         except MiniKafkaError as error:
-            return {"partition": partition, **session.refusal(error, READING)}
+            return {"partition": partition, **session.error_fields(error, READING)}
 
     return {
         "topics": [
@@ -154,9 +157,9 @@ def _find_offset(session: KafkaSession, topic: str, partition: int, timestamp: i
     check_partition_number(partition)
     if timestamp < _EARLIEST:
         raise KafkaError(Code.UNSUPPORTED_VERSION, "ask for the earliest offset, the latest, or a time")
-    replica = reads.readable_replica(session.broker, topic, partition, False, session.deadline)
-    bounds = reads.bounds(replica)
+    readable = session.broker.readable_partition(topic, partition, False, session.deadline)
+    bounds = readable.bounds()
     if timestamp < 0:
         return {"offset": bounds.high_watermark if timestamp == _LATEST else bounds.log_start}
-    found = reads.offset_for_time(replica, timestamp, bounds.high_watermark)
+    found = readable.offset_for_time(timestamp, bounds.high_watermark)
     return {} if found is None else {"offset": found[0], "timestamp": found[1]}

@@ -21,30 +21,30 @@ def offset_commit(
     """
     parts = {(row["topic"], part["partition"]): part for row in topics for part in row["partitions"]}
     if any(part["note"] for part in parts.values()):
-        session.notice("this broker keeps a committed offset, but not the metadata string that came with it")
+        session.warn_once("this broker keeps a committed offset, but not the metadata string that came with it")
     committer = member if member or generation >= 0 else None  # None chose its partitions itself, or is an admin tool
     offsets = {partition: part["offset"] for partition, part in parts.items()}
-    refusals: dict[TopicPartition, MiniKafkaError] = {}
+    errors: dict[TopicPartition, MiniKafkaError] = {}
     try:
         session.broker.controller.catch_up(session.deadline)
-        refusals = _hopeless(session, group, committer, generation, offsets)
-        if rest := [(*partition, offset) for partition, offset in offsets.items() if partition not in refusals]:
+        errors = _sure_to_fail(session, group, committer, generation, offsets)
+        if rest := [(*partition, offset) for partition, offset in offsets.items() if partition not in errors]:
             claimed = generation if member else None
             session.broker.groups.commit(group, rest, committer, claimed, session.deadline, forward=False)
     except MiniKafkaError as error:
-        refusals = dict.fromkeys(offsets, error) | refusals
+        errors = dict.fromkeys(offsets, error) | errors
     for row in topics:
         for part in row["partitions"]:
-            if refusal := refusals.get((row["topic"], part["partition"])):
-                part |= session.refusal(refusal, COMMITTING)
+            if failure := errors.get((row["topic"], part["partition"])):
+                part |= session.error_fields(failure, COMMITTING)
     return {"topics": topics}
 
 
-def _hopeless(
+def _sure_to_fail(
     session: KafkaSession, group: str, member: str | None, generation: int, offsets: dict[TopicPartition, int]
 ) -> dict[TopicPartition, MiniKafkaError]:
     """Only a first sifting: the check that counts is made as the commit is applied."""
-    refusals: dict[TopicPartition, MiniKafkaError] = {}
+    errors: dict[TopicPartition, MiniKafkaError] = {}
     with session.broker.metadata_cache.changed:
         metadata = session.broker.metadata
         counts, found = metadata.partition_counts(), metadata.groups.get(group)
@@ -57,17 +57,17 @@ def _hopeless(
                 if member is not None and found is not None:
                     found.check_owner(member, (topic, number), generation)
             except MiniKafkaError as error:
-                refusals[topic, number] = error.detached()
-    return refusals
+                errors[topic, number] = error.detached()
+    return errors
 
 
 @serves("OffsetFetch")
 def offset_fetch(session: KafkaSession, group: str, topics: list[Message] | None) -> Message:
     """`topics` is None for all that the group has committed. No commit is an offset of -1."""
     try:
-        offsets, refusal = session.broker.groups.offsets(group, session.deadline), {}
+        offsets, failure = session.broker.groups.offsets(group, session.deadline), {}
     except MiniKafkaError as error:
-        offsets, refusal = {}, session.refusal(error, IN_GROUPS)
+        offsets, failure = {}, session.error_fields(error, IN_GROUPS)
     if topics is None:
         numbers: dict[str, list[int]] = {}
         for topic, number in sorted(offsets):
@@ -75,10 +75,10 @@ def offset_fetch(session: KafkaSession, group: str, topics: list[Message] | None
         topics = [{"topic": topic, "partitions": some} for topic, some in numbers.items()]
     for row in topics:
         row["partitions"] = [
-            {"partition": number, "offset": offsets.get((row["topic"], number), -1), **refusal}
+            {"partition": number, "offset": offsets.get((row["topic"], number), -1), **failure}
             for number in row["partitions"]
         ]
-    return {"topics": topics, **refusal}
+    return {"topics": topics, **failure}
 
 
 @serves("ListGroups")
@@ -88,7 +88,7 @@ def list_groups(session: KafkaSession) -> Message:
     try:
         broker.controller.catch_up(session.deadline)
     except MiniKafkaError as error:
-        return session.refusal(error, {"NO_CONTROLLER": Code.COORDINATOR_NOT_AVAILABLE})
+        return session.error_fields(error, {"NO_CONTROLLER": Code.COORDINATOR_NOT_AVAILABLE})
     if broker.raft.status().leader != broker.config.node_id:
         return {}
     with broker.metadata_cache.changed:
@@ -101,7 +101,7 @@ def describe_groups(session: KafkaSession, groups: list[str]) -> Message:
     try:
         broker.controller.catch_up(session.deadline)
     except MiniKafkaError as error:
-        return {"groups": [{"group": name, **session.refusal(error, IN_GROUPS)} for name in names]}
+        return {"groups": [{"group": name, **session.error_fields(error, IN_GROUPS)} for name in names]}
     with broker.metadata_cache.changed:
         return {"groups": [{"group": name, **_describe(broker.metadata.groups.get(name))} for name in names]}
 
@@ -138,5 +138,5 @@ def delete_groups(session: KafkaSession, groups: list[str]) -> Message:
             session.broker.controller.change("delete_group", {"group": group}, session.deadline)
             rows.append({"group": group})
         except MiniKafkaError as error:
-            rows.append({"group": group, **session.refusal(error, IN_GROUPS)})
+            rows.append({"group": group, **session.error_fields(error, IN_GROUPS)})
     return {"groups": rows}

@@ -9,7 +9,7 @@ assignment. Here the broker does that, so no member is ever told that it leads:
 
 So each member has its own generation, and one whose share does not change never notices a rebalance.
 
-What a member was last told (its Standing) is kept only in this broker's memory. A member that turns up without one,
+What a member was last told (its JoinedMember) is kept only in this broker's memory. A member that turns up without one,
 from another broker or after a restart, is asked to join again, which is always safe and disturbs nobody else.
 """
 
@@ -18,9 +18,9 @@ import secrets
 
 from broker.groups.assignors import TopicPartition
 from broker.kafka.apis import ASSIGNMENT, SUBSCRIPTION
-from broker.kafka.errors import IN_GROUPS, JOINING, Code, KafkaError, LackError
+from broker.kafka.errors import IN_GROUPS, JOINING, Code, KafkaError, UnsupportedError
 from broker.kafka.layout import INT16, MalformedError, Message
-from broker.kafka.session import KafkaSession, Standing, serves
+from broker.kafka.session import JoinedMember, KafkaSession, serves
 from broker.metadata.names import check_name
 from broker.runtime.threads import after, remaining
 from client.commands import KafkaCommand
@@ -41,7 +41,7 @@ def join_group(
         _check_session(session_ms)
         topics, owned = _subscription(session, protocol_type, protocols)
         if instance is not None:
-            session.notice("this broker has no static members; group.instance.id is ignored")
+            session.warn_once("this broker has no static members; group.instance.id is ignored")
         if not member:
             member = f"{re.sub(r'[^A-Za-z0-9_-]', '_', session.client[:60]) or 'kafka'}-{secrets.token_hex(8)}"
             if session.version >= _ASKS_FOR_ID_FIRST:  # nothing is recorded yet, so a lost response leaves no ghost
@@ -50,10 +50,10 @@ def join_group(
             raise KafkaError(Code.UNKNOWN_MEMBER_ID, "this broker did not give out that member id")
         elif owned:  # if it has timed out it must hear so, or it would carry on from where others have since read
             session.broker.groups.heartbeat(group, member, None, session.deadline, let_go=False)
-        standing = _join(session, group, member, topics, owned, session_ms, rebalance_ms)
+        joined = _join(session, group, member, topics, owned, session_ms, rebalance_ms)
     except MiniKafkaError as error:
-        return session.refusal(error, JOINING)
-    return {"generation": standing.generation, "protocol": protocols[0]["name"], "member": member}
+        return session.error_fields(error, JOINING)
+    return {"generation": joined.generation, "protocol": protocols[0]["name"], "member": member}
 
 
 @serves("SyncGroup")
@@ -61,11 +61,11 @@ def sync_group(session: KafkaSession, group: str, generation: int, member: str, 
     try:
         session.broker.groups.heartbeat(group, member, generation, session.deadline, let_go=False)
     except MiniKafkaError as error:
-        return session.refusal(error, IN_GROUPS)
-    standing = session.shared.standings.get((group, member))
-    if standing is None or standing.assignment is None or standing.generation != generation:
+        return session.error_fields(error, IN_GROUPS)
+    joined = session.shared.joined_members.get((group, member))
+    if joined is None or joined.assignment is None or joined.generation != generation:
         return {"error": Code.REBALANCE_IN_PROGRESS}
-    return {"assignment": encode_assignment(standing.assignment)}
+    return {"assignment": encode_assignment(joined.assignment)}
 
 
 @serves("Heartbeat")
@@ -75,23 +75,23 @@ def heartbeat(session: KafkaSession, group: str, generation: int, member: str) -
         return {"error": Code.NOT_COORDINATOR}  # send it on now: its next commit may be its last, as it closes
     try:
         view = broker.groups.heartbeat(group, member, generation, session.deadline, let_go=False)
-        standing = session.shared.standings.get((group, member))
-        if standing is None or standing.generation < generation:
-            standing = _remember(session, group, member, Standing(generation, None, [], _USUAL_REBALANCE_SECONDS))
-        if standing.generation > generation:  # this heartbeat was overtaken by the member's own join
+        joined = session.shared.joined_members.get((group, member))
+        if joined is None or joined.generation < generation:
+            joined = _remember(session, group, member, JoinedMember(generation, None, [], _USUAL_REBALANCE_SECONDS))
+        if joined.generation > generation:  # this heartbeat was overtaken by the member's own join
             return {"error": Code.REBALANCE_IN_PROGRESS}
-        topic_came = any(topic in broker.metadata.topics for topic in standing.missing_topics)
-        if view["assignment"] == standing.assignment and not view["revoking"] and not topic_came:
-            standing.rejoin_by = None
+        topic_came = any(topic in broker.metadata.topics for topic in joined.missing_topics)
+        if view["assignment"] == joined.assignment and not view["revoking"] and not topic_came:
+            joined.rejoin_by = None
             return {}
-        standing.rejoin_by = standing.rejoin_by or after(standing.rebalance_seconds)
-        if remaining(standing.rejoin_by):
+        joined.rejoin_by = joined.rejoin_by or after(joined.rebalance_seconds)
+        if remaining(joined.rejoin_by):
             return {"error": Code.REBALANCE_IN_PROGRESS}
         # Its program is stuck, but a background thread goes on heartbeating, and would hold its partitions for ever.
         broker.groups.leave(group, member, session.deadline)
         raise KafkaError(Code.UNKNOWN_MEMBER_ID, "the member did not join again within its rebalance timeout")
     except MiniKafkaError as error:
-        return session.refusal(error, IN_GROUPS)
+        return session.error_fields(error, IN_GROUPS)
 
 
 @serves("LeaveGroup")
@@ -99,14 +99,14 @@ def leave_group(session: KafkaSession, group: str, member: str) -> Message:
     try:
         session.broker.groups.leave(group, member, session.deadline)
     except MiniKafkaError as error:
-        return session.refusal(error, IN_GROUPS)
+        return session.error_fields(error, IN_GROUPS)
     return {}
 
 
 @serves("ConsumerGroupHeartbeat")
 def newer_protocol(session: KafkaSession) -> Message:
     message = "this broker has only Kafka's classic group protocol; set group.protocol=classic"
-    return session.refusal(LackError(Code.UNSUPPORTED_VERSION, message), IN_GROUPS)
+    return session.error_fields(UnsupportedError(Code.UNSUPPORTED_VERSION, message), IN_GROUPS)
 
 
 def encode_assignment(assignment: dict[str, list[int]]) -> bytes:
@@ -125,7 +125,7 @@ def _subscription(
 ) -> tuple[list[str], set[TopicPartition]]:
     """The topics that a member wants, and the partitions that it is still reading. An eager client has stopped all."""
     if protocol_type != "consumer" or not protocols:
-        raise LackError(Code.INCONSISTENT_GROUP_PROTOCOL, "this broker's groups are only for consumers")
+        raise UnsupportedError(Code.INCONSISTENT_GROUP_PROTOCOL, "this broker's groups are only for consumers")
     data = protocols[0]["subscription"]
     try:
         with session.broker.fair_lock:
@@ -138,7 +138,7 @@ def _subscription(
 def _join(
     session: KafkaSession, group: str, member: str, topics: list[str], owned: set[TopicPartition], session_ms: int,
     rebalance_ms: int,
-) -> Standing:  # fmt: skip
+) -> JoinedMember:  # fmt: skip
     broker = session.broker
     broker.controller.catch_up(session.deadline)
     with broker.metadata_cache.changed:
@@ -147,16 +147,16 @@ def _join(
     present = sorted(counts.keys() & topics)  # Kafka lets a consumer wait for a topic that does not exist yet
     view = broker.groups.join(group, member, present, session.deadline, session_ms=session_ms, keep=keep)
     missing = [topic for topic in topics if topic not in counts]
-    patience = (rebalance_ms if rebalance_ms > 0 else session_ms) / 1000
-    return _remember(session, group, member, Standing(view["generation"], view["assignment"], missing, patience))
+    timeout = (rebalance_ms if rebalance_ms > 0 else session_ms) / 1000
+    return _remember(session, group, member, JoinedMember(view["generation"], view["assignment"], missing, timeout))
 
 
-def _remember(session: KafkaSession, group: str, member: str, standing: Standing) -> Standing:
+def _remember(session: KafkaSession, group: str, member: str, joined: JoinedMember) -> JoinedMember:
     """Also forgets the members that have gone, however they went."""
-    standings, groups = session.shared.standings, session.broker.metadata.groups
+    joined_members, groups = session.shared.joined_members, session.broker.metadata.groups
     with session.shared.lock:
-        for key in list(standings):
+        for key in list(joined_members):
             if (found := groups.get(key[0])) is None or key[1] not in found.members:
-                del standings[key]
-        standings[group, member] = standing
-    return standing
+                del joined_members[key]
+        joined_members[group, member] = joined
+    return joined

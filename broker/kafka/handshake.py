@@ -2,10 +2,11 @@
 
 from broker.cluster.identity import same_token
 from broker.kafka.apis import BY_KEY
-from broker.kafka.errors import Code, KafkaError, LackError
+from broker.kafka.errors import Code, KafkaError, UnsupportedError
 from broker.kafka.layout import Message
 from broker.kafka.session import KafkaSession, serves
 
+BEFORE_TOKEN = ("ApiVersions", "SaslHandshake", "SaslAuthenticate")
 TOKEN_WANTED = (
     "this broker wants its token; set security.protocol=SASL_PLAINTEXT, sasl.mechanism=PLAIN, any user name, "
     "and the token as the password"
@@ -20,9 +21,13 @@ def api_versions(session: KafkaSession) -> Message:
 @serves("SaslHandshake")
 def sasl_handshake(session: KafkaSession, mechanism: str) -> Message:
     if session.version == 0:  # the password would follow as bare bytes, outside any request
-        return _turn_away(session, LackError(Code.UNSUPPORTED_VERSION, "this broker has only the SASL of Kafka 1.0 on"))
+        return _turn_away(
+            session, UnsupportedError(Code.UNSUPPORTED_VERSION, "this broker has only the SASL of Kafka 1.0 on")
+        )
     if mechanism != "PLAIN":
-        return _turn_away(session, LackError(Code.UNSUPPORTED_SASL_MECHANISM, "the only sasl.mechanism here is PLAIN"))
+        return _turn_away(
+            session, UnsupportedError(Code.UNSUPPORTED_SASL_MECHANISM, "the only sasl.mechanism here is PLAIN")
+        )
     session.mechanism = mechanism
     return {}
 
@@ -42,4 +47,4 @@ def sasl_authenticate(session: KafkaSession, credentials: bytes) -> Message:
 
 def _turn_away(session: KafkaSession, error: KafkaError) -> Message:
     session.closing = True
-    return session.refusal(error, {})
+    return session.error_fields(error, {})

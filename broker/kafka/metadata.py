@@ -18,12 +18,12 @@ def describe_cluster(session: KafkaSession, topics: list[str] | None, auto_creat
     """`topics` is None for all of them."""
     broker = session.broker
     sure = _catch_up(broker)
-    refusals = {}
+    errors = {}
     for name in dict.fromkeys(topics or ()):
         try:
             _find_or_create(session, name, auto_create and broker.config.auto_create_topics, sure)
         except MiniKafkaError as error:
-            refusals[name] = session.refusal(error, CREATING_BY_USE)
+            errors[name] = session.error_fields(error, CREATING_BY_USE)
     controller = broker.raft.status().leader
     with broker.metadata_cache.changed:
         metadata = broker.metadata
@@ -35,7 +35,7 @@ def describe_cluster(session: KafkaSession, topics: list[str] | None, auto_creat
     rows = []
     for name in names:
         row = {"topic": name, "partitions": [_partition(*pair, alive) for pair in enumerate(known.get(name, ()))]}
-        rows.append(row if name in known else row | refusals.get(name, {"error": Code.UNKNOWN_TOPIC_OR_PARTITION}))
+        rows.append(row if name in known else row | errors.get(name, {"error": Code.UNKNOWN_TOPIC_OR_PARTITION}))
     return {
         "brokers": brokers,
         "cluster": metadata.cluster_id,
@@ -48,10 +48,12 @@ def describe_cluster(session: KafkaSession, topics: list[str] | None, auto_creat
 def find_coordinator(session: KafkaSession, name: str, name_type: int) -> Message:
     """The controller coordinates every group."""
     if name_type != _GROUP:
-        return session.refusal(no_transactions(), {})
+        return session.error_fields(no_transactions(), {})
     controller = session.broker.raft.status().leader
     if controller is None or controller not in session.broker.metadata.brokers:
-        return session.refusal(KafkaError(Code.COORDINATOR_NOT_AVAILABLE, "there is no controller at the moment"), {})
+        return session.error_fields(
+            KafkaError(Code.COORDINATOR_NOT_AVAILABLE, "there is no controller at the moment"), {}
+        )
     return _address(session.broker, controller)
 
 
@@ -72,7 +74,7 @@ def _find_or_create(session: KafkaSession, name: str, create: bool, sure: bool) 
         raise KafkaError(Code.LEADER_NOT_AVAILABLE, "there is no controller to ask")
     if not create:
         raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, "no such topic")
-    create_topic(session, name, 1, {})  # if another client was first, the refusal is not used
+    create_topic(session, name, 1, {})  # if another client was first, the failure is not used
 
 
 def _address(broker: KafkaBroker, node: int) -> Message:

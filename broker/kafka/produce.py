@@ -1,13 +1,14 @@
-"""Produce and InitProducerId. The writes are only staged here; the connection settles them with their neighbours."""
+"""Produce and InitProducerId. The connection makes the writes, with their neighbours, in KafkaBroker.produce."""
 
 import secrets
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from broker import reads, writes
+from broker.handlers.records import check_record_sizes
 from broker.kafka.batches import Allowance, decode_batch
 from broker.kafka.errors import WRITING, Code, KafkaError, no_transactions
 from broker.kafka.layout import Message
-from broker.kafka.session import KafkaSession, Later, serves
+from broker.kafka.session import KafkaSession, PendingResponse, serves
+from broker.replication.messages import Write, WriteResult
 from client.errors import MiniKafkaError
 from storage.batch import NewBatch
 from storage.record import NO_PRODUCER, Origin
@@ -16,44 +17,41 @@ _ACKS = {0: "1", 1: "1", -1: "all"}  # with 0 the write is the same, and only th
 _MOST_UNCONFIRMED = 10_000
 
 
-class _Attempt(NamedTuple):
-    partition: int
-    outcome: writes.Write | MiniKafkaError
-
-
 @serves("InitProducerId")
 def init_producer_id(session: KafkaSession, transactional_id: str | None, timeout_ms: int) -> Message:
     if transactional_id is not None:
-        return session.refusal(no_transactions(), {})
+        return session.error_fields(no_transactions(), {})
     return {"producer": secrets.randbits(53), "epoch": 0}  # as INIT_PRODUCER does
 
 
 @serves("Produce")
 def produce(
     session: KafkaSession, transactional_id: str | None, acks: int, timeout_ms: int, topics: list[Message]
-) -> Later:
-    limit = session.broker.config.max_request_bytes
-    allowance = Allowance(limit)
+) -> PendingResponse:
+    allowance = Allowance(session.broker.config.max_request_bytes)
 
-    def attempt(topic: str, partition: int, records: bytes | None) -> _Attempt:
+    def decode(topic: str, partition: int, records: bytes | None) -> tuple[int, Write | MiniKafkaError]:
         try:
             if transactional_id is not None:
                 raise no_transactions()
-            return _Attempt(partition, _stage(session, topic, partition, records or b"", acks, allowance))
+            return partition, _decode_write(session, topic, partition, records or b"", acks, allowance)
         except MiniKafkaError as error:
-            return _Attempt(partition, error.detached())
+            return partition, error.detached()
 
-    attempts = [(row["topic"], [attempt(row["topic"], **part) for part in row["partitions"]]) for row in topics]
-    session.staged_bytes += limit - allowance.size
+    decoded = [(row["topic"], [decode(row["topic"], **part) for part in row["partitions"]]) for row in topics]
 
-    def respond() -> Message | None:
-        rows = [{"topic": topic, "partitions": [_result(session, *one) for one in some]} for topic, some in attempts]
+    def respond(results: Iterator[WriteResult]) -> Message | None:
+        rows = [
+            {"topic": topic, "partitions": [_describe(session, number, write, results) for number, write in parts]}
+            for topic, parts in decoded
+        ]
         if acks != 0:
             return {"topics": rows}
-        session.closing |= session.failed  # the only way to tell this producer that it should look for the leader
+        if session.failed:
+            session.closing = True  # the only way to tell this producer that it should look for the leader
         return None
 
-    return respond
+    return PendingResponse([write for _, parts in decoded for _, write in parts if isinstance(write, Write)], respond)
 
 
 def check_partition_number(partition: int) -> None:
@@ -62,18 +60,17 @@ def check_partition_number(partition: int) -> None:
         raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, "partitions are numbered from 0")
 
 
-def _stage(
+def _decode_write(
     session: KafkaSession, topic: str, partition: int, data: bytes, acks: int, allowance: Allowance
-) -> writes.Write:
+) -> Write:
     if acks not in _ACKS:
         raise KafkaError(Code.INVALID_REQUIRED_ACKS, "acks must be 0, 1 or all")
     check_partition_number(partition)
     with session.broker.fair_lock:
         records, origin = decode_batch(data, allowance)
     batch = NewBatch(records, origin, _may_start_anywhere(session, origin, topic, partition))
-    write = writes.stage(session.broker, topic, partition, batch, _ACKS[acks], session.deadline)
-    session.staged.append(write)
-    return write
+    check_record_sizes(records, session.broker.config.max_record_bytes)
+    return Write(topic, partition, batch, _ACKS[acks])
 
 
 def _may_start_anywhere(session: KafkaSession, origin: Origin, topic: str, partition: int) -> bool:
@@ -91,11 +88,16 @@ def _may_start_anywhere(session: KafkaSession, origin: Origin, topic: str, parti
     return origin.sequence == session.unconfirmed[key]
 
 
-def _result(session: KafkaSession, partition: int, write: writes.Write | MiniKafkaError) -> Message:
+def _describe(
+    session: KafkaSession, number: int, write: Write | MiniKafkaError, results: Iterator[WriteResult]
+) -> Message:
+    """One partition of the response. It takes the next result, unless its batch could not even be decoded."""
     if isinstance(write, MiniKafkaError):
-        return {"partition": partition, **session.refusal(write, WRITING)}
-    if isinstance(write.outcome, MiniKafkaError):
-        return {"partition": partition, **session.refusal(write.outcome, WRITING)}
+        return {"partition": number, **session.error_fields(write, WRITING)}
+    if isinstance(offset := next(results), MiniKafkaError):
+        return {"partition": number, **session.error_fields(offset, WRITING)}
     origin = write.batch.origin
-    session.unconfirmed.pop((origin.producer, origin.producer_epoch, write.replica.topic.name, partition), None)
-    return {"partition": partition, "offset": write.outcome, "log_start": reads.bounds(write.replica).log_start}
+    session.unconfirmed.pop((origin.producer, origin.producer_epoch, write.topic, number), None)
+    partition = session.broker.hosted_partition(write.topic, number)
+    log_start = partition.log.log_start if partition and partition.log else 0
+    return {"partition": number, "offset": offset, "log_start": log_start}

@@ -1,25 +1,24 @@
 """What the adapter remembers, about one connection and about one broker; and the table of its handlers."""
 
-import logging
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from broker import writes
 from broker.broker import KafkaBroker
-from broker.kafka.errors import Code, LackError, translate
+from broker.handlers.session import Session
+from broker.kafka.errors import Code, UnsupportedError, translate
 from broker.kafka.layout import Message
+from broker.replication.messages import Write, WriteResult
 from client.errors import MiniKafkaError
+from storage.events import EventKind
 
-log = logging.getLogger("broker")
-
-_MOST_NOTICES = 200  # some hold a name that a client chose
+_MOST_WARNINGS = 200  # some hold a name that a client chose
 
 
 @dataclass
-class Standing:
+class JoinedMember:
     """What a group member was told when it last joined through this broker."""
 
     generation: int
@@ -31,51 +30,57 @@ class Standing:
 
 @dataclass
 class Shared:
-    """Shared by the Kafka connections of one broker."""
+    """Shared by the Kafka connections of one broker, which change it under `lock`."""
 
     lock: threading.Lock = field(default_factory=threading.Lock)
-    notices: set[str] = field(default_factory=set)
-    standings: dict[tuple[str, str], Standing] = field(default_factory=dict)  # by group and member
+    warnings: set[str] = field(default_factory=set)
+    joined_members: dict[tuple[str, str], JoinedMember] = field(default_factory=dict)  # by group and member
 
 
 _SHARED: weakref.WeakKeyDictionary[KafkaBroker, Shared] = weakref.WeakKeyDictionary()
 
 
-class KafkaSession:
-    def __init__(self, broker: KafkaBroker, hung_up: Callable[[], bool]) -> None:
-        self.broker = broker
+class KafkaSession(Session):
+    """A Session with what Kafka's handlers need besides. Only its connection's thread touches it."""
+
+    def __init__(self, broker: KafkaBroker, has_hung_up: Callable[[], bool]) -> None:
+        super().__init__(broker, has_hung_up)
         self.shared = _SHARED.setdefault(broker, Shared())
-        self.hung_up = hung_up
-        self.authenticated = broker.config.token is None
         self.mechanism: str | None = None  # agreed in SaslHandshake
-        self.closing = False
-        self.staged: list[writes.Write] = []
-        self.staged_bytes = 0  # once unpacked
         self.unconfirmed: dict[tuple[int, int, str, int], int] = {}  # see produce.py
         # Of the request being handled:
         self.version = 0
         self.client = ""
-        self.deadline = 0.0
-        self.failed = False
+        self.failed = False  # its response holds an error
 
-    def refusal(self, error: MiniKafkaError, table: Mapping[str, Code]) -> Message:
+    def error_fields(self, error: MiniKafkaError, table: Mapping[str, Code]) -> Message:
         """The `error` and `message` fields of a response."""
         self.failed = True
-        if isinstance(error, LackError):
-            self.notice(error.message)
+        if isinstance(error, UnsupportedError):
+            self.warn_once(error.message)
         return translate(error, table)
 
-    def notice(self, message: str) -> None:
-        """Log this only the first time. Clients retry for ever, and most responses have no room for a reason."""
+    def report_closing(self, reason: str) -> None:
+        self.warn_once(f"closed its connection: {reason}")
+        self.broker.metrics.add(requests=1, errors=1)
+
+    def warn_once(self, message: str) -> None:
+        """Clients retry for ever, and most responses have no room for a reason. So the log gives it, but only once."""
         with self.shared.lock:
-            if message in self.shared.notices or len(self.shared.notices) >= _MOST_NOTICES:
+            if message in self.shared.warnings or len(self.shared.warnings) >= _MOST_WARNINGS:
                 return
-            self.shared.notices.add(message)
-        log.warning("Kafka client %r: %s", self.client[:100], message)
+            self.shared.warnings.add(message)
+        self.broker.events.warning(EventKind.NOTE, f"Kafka client {self.client[:100]!r}: {message}")
 
 
-Later = Callable[[], Message | None]  # gives the response once the staged writes are settled; None for no response
-Handler = Callable[..., Message | Later]
+class PendingResponse(NamedTuple):
+    """A Produce request's writes, and how to make its response from their results. None is no response."""
+
+    writes: list[Write]
+    respond: Callable[[Iterator[WriteResult]], Message | None]
+
+
+Handler = Callable[..., Message | PendingResponse]
 Function = TypeVar("Function", bound=Handler)
 
 HANDLERS: dict[str, Handler] = {}

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 
 from broker.handlers import topics as commands
-from broker.handlers.session import Session
 from broker.kafka import configs as settings
-from broker.kafka.errors import CHANGING_TOPICS, Code, KafkaError, LackError
+from broker.kafka.errors import CHANGING_TOPICS, Code, KafkaError, UnsupportedError
 from broker.kafka.layout import Message
 from broker.kafka.session import KafkaSession, serves
 from broker.metadata import placement as planning
@@ -19,7 +18,7 @@ _TOPIC, _BROKER = 2, 4  # the kinds of thing that have settings
 
 
 def create_topic(session: KafkaSession, topic: str, partitions: int, options: Fields) -> None:
-    commands.create_topic(Session(session.broker, deadline=session.deadline), topic, partitions, **options)
+    commands.create_topic(session, topic, partitions, **options)
 
 
 @serves("CreateTopics")
@@ -68,7 +67,7 @@ def describe_configs(session: KafkaSession, resources: list[Message], with_synon
             wanted = [config for config in found if not resource["keys"] or config["name"] in resource["keys"]]
             rows.append({**resource, "configs": wanted})
         except MiniKafkaError as error:
-            rows.append(resource | session.refusal(error, CHANGING_TOPICS))
+            rows.append(resource | session.error_fields(error, CHANGING_TOPICS))
     return {"resources": rows}
 
 
@@ -79,14 +78,14 @@ def _each(session: KafkaSession, topics: list[Message], change: Callable[..., No
             change(**row)
             rows.append(row)
         except MiniKafkaError as error:
-            rows.append(row | session.refusal(error, CHANGING_TOPICS))
+            rows.append(row | session.error_fields(error, CHANGING_TOPICS))
     return {"topics": rows}
 
 
 def _check_no_placement(placement: object) -> None:
     if placement:
         message = "this broker places replicas itself; give counts, not a replica assignment"
-        raise LackError(Code.INVALID_REPLICA_ASSIGNMENT, message)
+        raise UnsupportedError(Code.INVALID_REPLICA_ASSIGNMENT, message)
 
 
 def _options(replicas: int, configs: list[Message], brokers: int) -> Fields:
@@ -103,16 +102,16 @@ def _options(replicas: int, configs: list[Message], brokers: int) -> Fields:
     return options
 
 
-def _rehearse(session: KafkaSession, record_type: str, wish: Fields) -> None:
+def _rehearse(session: KafkaSession, record_type: str, data: Fields) -> None:
     """Raise what the controller would, and change nothing."""
     broker, config = session.broker, session.broker.config
     broker.controller.catch_up(session.deadline)
     with broker.metadata_cache.changed:
-        check_record(broker.metadata, record_type, wish)
+        check_record(broker.metadata, record_type, data)
         if record_type == "create_topic":
-            planning.plan_topic(broker.metadata, wish, "", config.voters, config.max_partitions)
+            planning.plan_topic(broker.metadata, data, "", config.voters, config.max_partitions)
         else:
-            planning.plan_partitions(broker.metadata, wish, config.voters, config.max_partitions)
+            planning.plan_partitions(broker.metadata, data, config.voters, config.max_partitions)
 
 
 def _settings_of(session: KafkaSession, kind: int, name: str) -> list[Message]:

@@ -1,14 +1,23 @@
-"""Keeping copies of a partition alike. Raft is not used for records: as in Kafka, followers fetch from a leader.
+"""Keeping the replicas of a partition alike. Raft is not used for records: as in Kafka, followers fetch from a leader.
 
 A follower's fetch says where its log ends, and that is also its acknowledgement of all before. The high watermark is
 the least such end among the in-sync replicas (ISR). Below it, records are committed: producers get their OK, and
 consumers may read. The metadata says who leads, in which epoch, and who is in sync.
 
-    leadership.py   the leader's rules: high watermark, and who belongs in the ISR
-    divergence.py   finding where a follower's log parts from its leader's
-    replica.py      those rules joined to one log, under locks; the simulator drives this too
-    directories.py  a partition's directory: marks, adoption, deletion, and whether its log can be trusted
-    replica_set.py  all of a broker's replicas, kept in step with the metadata
-    fetcher.py      the followers' thread, and the leader's answer to it
-    upkeep.py       the threads that propose ISR changes and clean logs
+The rules, which hold no thread, socket or clock, and which the simulator drives too:
+
+    partition.py        one replica: appending, reading, and its role. messages.py has what goes in and out
+    leadership.py       the leader's bookkeeping: the high watermark, and who belongs in the ISR
+    replica_fetch.py    the leader's end of a follower's fetch
+    follower.py         the follower's end; divergence.py finds where its log parts from the leader's
+    proposals.py        what a replica asks the controller to change
+    replica_manager.py  all of a broker's replicas, kept in step with the metadata
+
+The threads, sockets and files around them:
+
+    delayed_fetch.py    the long poll
+    replica_fetcher.py  a follower's fetch on the network
+    forwarding.py       passing a write on to its leader
+    log_manager.py      a partition's directory: whose it is, adoption, deletion, and its checkpoint
+    log_cleaner.py      the thread for retention and compaction
 """

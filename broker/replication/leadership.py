@@ -1,5 +1,4 @@
-"""A partition leader's bookkeeping for one epoch. Fetches and the time go in; a watermark and ISR proposals come
-out."""
+"""A partition leader's bookkeeping. Fetches and the time go in; a high watermark and ISR proposals come out."""
 
 import math
 from collections.abc import Collection
@@ -9,7 +8,7 @@ from broker.metadata.model import PartitionState
 
 
 @dataclass
-class Progress:
+class FollowerState:
     """What the leader knows of one follower."""
 
     caught_up_at: float  # the last moment at which it had everything that the leader then had
@@ -19,8 +18,10 @@ class Progress:
 
 
 class Leadership:
-    """Invariant: every record below `high_watermark` is synced on each member of the ISR, and they are `min_isr` or
-    more."""
+    """What a leader knows of its followers during one epoch. It lives under its Partition's `changed` lock.
+
+    Invariant: every record below `high_watermark` is synced on each member of the ISR, and they are `min_isr` or more.
+    """
 
     def __init__(
         self, state: PartitionState, min_isr: int, lag_limit: float, epoch_start: int, high_watermark: int, now: float
@@ -32,7 +33,7 @@ class Leadership:
         self.high_watermark = high_watermark
         self.proposed_isr: tuple[int, ...] | None = None  # sent to the controller, and not yet answered
         self.followers = {
-            node: Progress(caught_up_at=now if node in state.isr else -math.inf)
+            node: FollowerState(caught_up_at=now if node in state.isr else -math.inf)
             for node in state.replicas
             if node != state.leader
         }
@@ -48,7 +49,7 @@ class Leadership:
 
         It is caught up now if it has reached `leader_end`. Under steady writes it never quite does; so if it has
         reached what was the leader's end at its previous fetch, it was caught up as of that fetch. Either way, the
-        offset, the time and `leader_end` are kept in its `Progress`.
+        offset, the time and `leader_end` are kept in its `FollowerState`.
         """
         follower = self.followers[node]
         if offset >= leader_end:

@@ -1,38 +1,42 @@
-"""Partition directories: which are ours, which may be deleted, and whether the log in one can be trusted.
-
-The metadata is the truth about which topics exist, so none of this runs before it has caught up. A directory is deleted
-only if it bears our cluster's mark, and the id and name of a deleted topic.
-"""
+"""LogManager: the partitions' directories. Which are ours, which may be deleted, and what each says of its log."""
 
 import contextlib
-import functools
 import itertools
-import logging
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from broker.cluster.metadata_cache import MetadataCache
 from broker.config import BrokerConfig
 from broker.metadata.model import Proposal, Topic
 from broker.metadata.names import name_problem
+from broker.metadata.view import ClusterMetadata
+from broker.runtime.fair_lock import FairLock
 from storage import LogConfig, PartitionLog, StorageError
 from storage.data_directory import OWN_DIRECTORY, DataDirectory
+from storage.events import EventKind, EventLog
 from storage.manifest import MANIFEST_NAME
 from storage.marks import MARK_FILE, REPAIRED_FILE, Mark, detect_format, read_mark, write_mark
-from storage.segment import Gate, base_offsets
-
-log = logging.getLogger("broker")
+from storage.segment import base_offsets
 
 _PARTITION = re.compile(r"partition-(0|[1-9][0-9]{0,8})")
-_SYNCED_FILE = "synced"  # how far a replicated log was synced, and committed: lower bounds, as this file is not synced
-_UNSYNCED_NOTE = "unsynced.json"  # is there while logs may hold writes that a power cut would lose
+_CHECKPOINT_FILE = "synced"  # how far a replicated log was synced, and committed: lower bounds, as it is not synced
+_UNSYNCED_FILE = "unsynced.json"  # is there while logs may hold writes that a power cut would lose
 
 
 class LogManager:
-    def __init__(self, config: BrokerConfig, data: DataDirectory, gate: Gate) -> None:
-        self._config, self._data, self._disk, self._gate = config, data, data.disk, gate
-        self._unclean = self._disk.exists(data.own_path / _UNSYNCED_NOTE)
+    """Opens, adopts and removes the directories under the data directory, for ReplicaManager and on its thread.
+
+    Invariant: a directory is deleted only if its metadata file names this cluster, and the id and name of a deleted
+    topic. The metadata is the truth about which topics exist, so none of this runs before it has caught up.
+    """
+
+    def __init__(self, config: BrokerConfig, data: DataDirectory, fair_lock: FairLock, events: EventLog) -> None:
+        self._config = config
+        self._data = data
+        self._disk = data.disk
+        self._fair_lock = fair_lock
+        self._events = events
+        self.stopped_uncleanly = self._disk.exists(data.own_path / _UNSYNCED_FILE)  # under --fsync never
 
     def path(self, topic: str, number: int) -> Path:
         return self._data.path / topic / f"partition-{number}"
@@ -46,19 +50,19 @@ class LogManager:
 
     # At start
 
-    def topics_to_adopt(self, store: MetadataCache) -> list[Proposal]:
-        """Finish interrupted deletions. Then, on a single broker, the records that would take in prepared
-        directories."""
+    def topics_to_adopt(self, metadata: ClusterMetadata) -> list[Proposal]:
+        """Finish interrupted deletions. On a single broker, return the records that take in prepared directories."""
         counts: dict[str, int] = {}
         formats: dict[str, str] = {}
-        metadata = store.metadata
         for name, number in self._scan():
             path, topic = self.path(name, number), metadata.topics.get(name)
             with contextlib.suppress(OSError):  # if it matters, opening it will say what is wrong
                 self.finish_deletion(name, number, metadata.deleted_topics)
                 if (topic is None or number >= len(topic.partitions)) and base_offsets(self._disk, path):
                     if self._config.clustered or name_problem(name):
-                        log.warning("%s is no partition of this cluster, and is left alone", path)
+                        self._events.warning(
+                            EventKind.NOTE, f"{path} is no partition of this cluster, and is left alone"
+                        )
                     else:
                         counts[name] = max(counts.get(name, 0), number + 1)
                         formats.setdefault(name, detect_format(self._disk, path))
@@ -69,20 +73,20 @@ class LogManager:
             for name, count in counts.items()
         ]
 
-    def note_running(self) -> None:
+    def before_registering(self) -> None:
         if self._config.clustered and not self._config.fsync:
-            self._data.write_note(_UNSYNCED_NOTE, {"fsync": "never"})
+            self._data.write_note(_UNSYNCED_FILE, {"fsync": "never"})
 
-    def note_registered(self) -> None:
+    def after_registering(self) -> None:
         """The cluster has now been told of any doubt about the last run."""
-        self._unclean = False
+        self.stopped_uncleanly = False
         if self._config.fsync:
-            self.note_all_synced()
+            self.after_syncing_all()
 
-    def note_all_synced(self) -> None:
-        if not self._unclean:
+    def after_syncing_all(self) -> None:
+        if not self.stopped_uncleanly:
             with contextlib.suppress(OSError):
-                self._disk.remove(self._data.own_path / _UNSYNCED_NOTE)
+                self._disk.remove(self._data.own_path / _UNSYNCED_FILE)
 
     # One partition
 
@@ -99,39 +103,34 @@ class LogManager:
         except OSError as error:
             raise StorageError(f"cannot create {path}: {error.strerror or error}") from error
         settings = {name: value for name, value in vars(config).items() if name not in ("replicas", "min_isr")}
-        return PartitionLog(path, LogConfig(**settings, fsync=self._config.fsync), disk=self._disk, gate=self._gate)
+        return PartitionLog(
+            path, LogConfig(**settings, fsync=self._config.fsync), disk=self._disk, gate=self._fair_lock
+        )
 
-    def is_whole(self, partition_log: PartitionLog) -> bool:
-        """Whether a replicated log, just opened, surely still has all that it ever acknowledged."""
-        synced, _ = self.read_checkpoint(partition_log.directory)
-        if synced is None:
-            return False
-        if synced > partition_log.log_end:
-            log.error("%s was synced up to offset %d, but now ends at %d",
-                      partition_log.directory, synced, partition_log.log_end)  # fmt: skip
-        return synced <= partition_log.log_end and not self._unclean
+    def was_repaired(self, topic: str, number: int) -> bool:
+        return self._disk.exists(self.path(topic, number) / REPAIRED_FILE)
 
-    def was_repaired(self, partition_log: PartitionLog) -> bool:
-        return self._disk.exists(partition_log.directory / REPAIRED_FILE)
-
-    def accept_repair(self, partition_log: PartitionLog) -> None:
+    def accept_repair(self, topic: str, number: int) -> None:
         with contextlib.suppress(OSError):
-            self._disk.remove(partition_log.directory / REPAIRED_FILE)
+            self._disk.remove(self.path(topic, number) / REPAIRED_FILE)
 
-    def read_checkpoint(self, directory: Path) -> tuple[int | None, int]:
+    def read_checkpoint(self, topic: str, number: int) -> tuple[int | None, int]:
         """How far a replicated log was synced, if that is known, and how far it was committed."""
         try:
-            synced, committed, *_ = *map(int, self._disk.read(directory / _SYNCED_FILE).split()), 0  # format 1 had one
+            synced, _, committed = self._disk.read(self.path(topic, number) / _CHECKPOINT_FILE).partition(b" ")
+            return int(synced), int(committed or 0)  # format 1 stored only the first
         except (OSError, ValueError):
             return None, 0
-        return synced, committed
 
-    def _save_checkpoint(self, path: Path, synced: int, committed: int) -> None:
-        with contextlib.suppress(OSError):
-            self._disk.overwrite(path, b"%020d %020d\n" % (synced, committed))
+    def checkpoint_saver(self, topic: str, number: int) -> Callable[[int, int], None]:
+        """A function that stores those two numbers. Any thread may call it."""
+        path = self.path(topic, number) / _CHECKPOINT_FILE
 
-    def checkpoint_saver(self, directory: Path) -> Callable[[int, int], None]:
-        return functools.partial(self._save_checkpoint, directory / _SYNCED_FILE)
+        def save(synced: int, committed: int) -> None:
+            with contextlib.suppress(OSError):
+                self._disk.overwrite(path, b"%020d %020d\n" % (synced, committed))
+
+        return save
 
     def set_aside(self, topic: str, number: int) -> Path:
         """Move a damaged log's files into a subdirectory, so that an empty log can take its place."""
@@ -140,7 +139,7 @@ class LogManager:
             name for name in (path / f"damaged-{n}" for n in itertools.count(1)) if not self._disk.exists(name)
         )
         self._disk.make_directory(aside)
-        self._disk.remove(path / _SYNCED_FILE)
+        self._disk.remove(path / _CHECKPOINT_FILE)
         self._disk.sync_directory(path)  # if we crash in mid-move, what is left must not pass for whole
         for name in reversed(self._disk.names(path)):  # newest first leaves a log with no hole
             if name[0].isdigit():
@@ -153,8 +152,10 @@ class LogManager:
         return aside
 
     def finish_deletion(self, name: str, number: int, deleted: dict[str, str]) -> None:
-        """Remove the directory if it is a deleted topic's. The mark goes last, or a crash would leave it to be
-        adopted."""
+        """Remove the directory if it is a deleted topic's.
+
+        Its metadata file goes last, or a crash would leave a directory that the next start adopts.
+        """
         path = self.path(name, number)
         mark = read_mark(self._disk, path)
         if mark is None or mark.cluster_id != self._data.cluster_id or deleted.get(mark.topic_id) != name:
@@ -176,7 +177,7 @@ class LogManager:
             raise StorageError(
                 f"{path} holds a {found} log, but the topic has format={topic.config.format}; move it away"
             )
-        log.info("adopting %s", path)
+        self._events.info(EventKind.RECOVERY, f"adopting {path}")
 
     def _scan(self) -> Iterator[tuple[str, int]]:
         for name in self._disk.names(self._data.path):

@@ -1,53 +1,37 @@
-"""One broker's copy of one partition, as leader or as follower. It has locks, but no thread and no clock."""
+"""Partition: one broker's replica of one partition, as its leader or as a follower.
 
-import logging
+A write takes three steps: `append`, `sync`, and a wait until `is_committed`. It is committed once the high watermark
+has passed it. Only `_advance_high_watermark` moves a leader's watermark, after its own sync or after a follower's
+fetch. What a follower does is in follower.py.
+"""
+
 import threading
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
-from broker.metadata.model import DAMAGED, Fields, LogPosition, PartitionState, Topic
-from broker.replication.divergence import find_divergence, truncation_point
+from broker.metadata.model import PartitionState, Topic
+from broker.replication.divergence import find_divergence
 from broker.replication.leadership import Leadership
+from broker.replication.messages import Appended, Bounds, FollowerPosition, LeaderAnswer, ReadResult, Write, WriteResult
 from client.errors import MiniKafkaError
-from storage import CorruptLogError, PartitionLog, StorageError
-from storage.batch import NewBatch, StoredBatch
-from storage.partition_log import Appended
+from storage import CorruptLogError, OffsetOutOfRangeError, PartitionLog, StorageError
+from storage.errors import SequenceError, StaleProducerError, UncertainWriteError
+from storage.events import EventKind, EventLog
 from storage.record import MAX_BATCH_RECORDS, NO_EPOCH
 
-log = logging.getLogger("broker")
-
-
-class FollowerPosition(NamedTuple):
-    """A follower's fetch. The epoch goes with it, so that neither side acts on a stale idea of who leads (KIP-320)."""
-
-    epoch: int
-    last_epoch: int
-    offset: int
-    high_watermark: int
-
-
-@dataclass
-class LeaderAnswer:
-    high_watermark: int
-    batches: Sequence[StoredBatch] = ()
-    diverging: tuple[int, int] | None = None  # an epoch, and where it ends in the leader's log
-    restart_at: int | None = None  # the leader's log start, which the follower has fallen behind
-
-
-class ForkedLogError(CorruptLogError):
-    """A follower and its leader hold different committed records at one offset. It is dealt with as damage is."""
-
-    def __init__(self, message: str) -> None:
-        Exception.__init__(self, message)
+Problem = CorruptLogError | StorageError
 
 
 class Partition:
-    """`_role_lock` is held while the log or the role changes. `changed` guards the bookkeeping, and is never held for
-    I/O.
+    """A log, the role that the metadata gives it, and its high watermark.
 
-    `log` is None if it would not open. `save_checkpoint` stores how far the log is synced, to notice later if it
-    shrinks, and how far it is known to be committed. The next run is given that second number as `committed`.
+    Invariant: every record below `high_watermark` is committed, and is synced in this log.
+
+    It has no thread and no clock, so the simulator can drive it too. Any thread may call it. `role_lock` is held while
+    the log or the role changes, so that nothing is appended in an epoch that has ended. `changed` guards the
+    bookkeeping, and is never held for I/O. Take them in that order.
+
+    `log` is None if it would not open. A replicated log has a checkpoint: `save_checkpoint` stores how far it is synced
+    and how far it is known to be committed, and the next run is given that second number as `committed`.
     """
 
     def __init__(
@@ -55,188 +39,168 @@ class Partition:
         node_id: int,
         topic: Topic,
         number: int,
-        partition_log: PartitionLog | None,
+        log: PartitionLog | None,
         lag_limit: float,
-        save_checkpoint: Callable[[int, int], None] = lambda synced, committed: None,
+        events: EventLog,
+        save_checkpoint: Callable[[int, int], None] | None = None,
         committed: int = 0,
     ) -> None:
-        self.node_id, self.topic, self.number = node_id, topic, number
+        self.node_id = node_id
+        self.topic = topic
+        self.number = number
         self.name = f"{topic.name}/{number}"
-        self.log = partition_log
-        self.state: PartitionState | None = None  # None until this run of the broker is registered, and after closing
-        self.leadership: Leadership | None = None
-        self.high_watermark = partition_log.log_start if partition_log else 0
-        self.tenure = 0  # rises when this replica stops leading, after which its log may be cut back
-        self.problem: CorruptLogError | StorageError | None = None
+        self.log = log
+        self.lag_limit = lag_limit
+        self.events = events
+        self.role_lock = threading.Lock()
         self.changed = threading.Condition()
-        self.consumers: set[threading.Event] = set()  # long polls, set when the high watermark moves
-        self.followers: set[threading.Event] = set()  # long polls, set when more of the log is synced
-        self._role_lock = threading.Lock()
-        self._lag_limit = lag_limit
+        self.state: PartitionState | None = None  # None until this run of the broker is registered, and after closing
+        self.high_watermark = log.log_start if log else 0
+        self.problem: Problem | None = None
+        self.problem_epoch = NO_EPOCH  # the epoch in which the problem was found
+        self.waiting_consumers: set[threading.Event] = set()  # long polls, set when the high watermark moves
+        self.waiting_followers: set[threading.Event] = set()  # long polls, set when more of the log is synced
+        # As the leader.
+        self.leadership: Leadership | None = None  # made anew for each epoch
+        self.leader_since = NO_EPOCH  # the epoch since which this replica has led without a break
+        self.short_followers: set[int] = set()  # ISR members that were found to lack committed records
+        self._inherited_end = 0  # where the log ended when that leadership began
+        # As a follower.
+        self.refused_cut_in = NO_EPOCH  # the epoch whose leader asked for committed records to be cut
+        # The checkpoint.
         self._save_checkpoint = save_checkpoint
         self._checkpointed: tuple[int, int] | None = None
-        self._committed_at_start = min(committed, partition_log.log_end) if partition_log else committed
-        self._refused_cut_in = NO_EPOCH
-        self._tenure_start = 0
-        self._problem_epoch = NO_EPOCH
-        self._shrunken: set[int] = set()  # ISR members found to lack committed records
+        self._committed_at_start = min(committed, log.log_end) if log else committed
 
-    @property
-    def committed(self) -> int:
-        """This replica knows that the records before this offset were committed, and holds them.
+    # Writing, as the leader
 
-        It is kept apart from `high_watermark`, which consumers see: one read from an old file would move backwards.
-        """
-        return max(self._committed_at_start, self.high_watermark)
-
-    @property
-    def has_refused_a_cut(self) -> bool:
-        """Whether this replica waits for another leader, because the present one lacks committed records."""
-        state = self.state
-        return state is not None and state.epoch == self._refused_cut_in
-
-    def checkpoint(self) -> None:
-        """A leader's high watermark moves after its last write, so call this now and then."""
-        if self.log is not None and self.leadership is not None:
-            with self._role_lock:
-                self._checkpoint(self.log.synced_end)
-
-    # Roles
-
-    def update(self, state: PartitionState | None, now: float) -> None:
-        """Take the role that the metadata gives. None takes no role at all."""
-        with self._role_lock:
-            new_epoch = self.state is None or state is None or state.epoch != self.state.epoch
-            if new_epoch and self.log is not None:
-                self._sync_or_note_problem()  # what the last role wrote
-                self._checkpoint(self.log.synced_end)
-            with self.changed:
-                self.state = state
-                if state is None or state.leader != self.node_id or self.log is None:
-                    self.tenure += self.leadership is not None
-                    self.leadership = None
-                elif self.leadership is not None and not new_epoch:
-                    self.leadership.update(state)
-                else:
-                    end = self.log.synced_end  # after a failed fsync, no follower could ever reach the log's end
-                    if self.leadership is None:
-                        self._tenure_start = end
-                    self.high_watermark = min(self.high_watermark, end)
-                    self.leadership = Leadership(
-                        state, self.topic.config.min_isr, self._lag_limit, end, self.high_watermark, now
-                    )
-                if new_epoch:
-                    self._shrunken.clear()
-                if not self._advance() and new_epoch:
-                    self._wake_consumers()
-
-    def note_problem(self, problem: CorruptLogError | StorageError) -> None:
-        """This log is damaged or cannot be written. It stops following, and `proposals` tells the controller."""
-        with self.changed:
-            if self.problem is None:
-                self.problem = problem
-                self._problem_epoch = self.state.epoch if self.state else NO_EPOCH
-                log.error("%s: %s", self.name, problem)
-
-    def proposals(self, alive: Collection[int], now: float) -> list[Fields]:
-        """The changes to this partition that the controller should hear of. They repeat until the metadata answers."""
-        if self._has_nothing_to_propose(now):
-            return []
-        with self.changed:
-            state, changes = self.state, list[Fields]()
-            if state is None:
-                return []
-            if state.needs_reports and self.node_id not in dict(state.reports):
-                report = {"node_id": self.node_id, "epoch": state.epoch, "position": self._position_to_report()}
-                changes.append({"change": "report", **report})
-            lost = self._shrunken | ({self.node_id} if self._must_confess(state) else set())
-            changes += [{"change": "data_loss", "node_id": node, "epoch": state.epoch} for node in sorted(lost)]
-            if self.has_refused_a_cut:
-                changes.append({"change": "refused_cut", "node_id": self.node_id, "epoch": state.epoch})
-            if self.leadership is not None:
-                if (isr := self.leadership.propose_isr(alive, now)) is not None:
-                    changes.append({"change": "isr", "isr": list(isr), "version": state.version})
-                verified = self.leadership.newly_verified()
-                changes += [{"change": "verified", "node_id": node, "epoch": state.epoch} for node in verified]
-        return [
-            {"topic": self.topic.name, "topic_id": self.topic.topic_id, "partition": self.number, **change}
-            for change in changes
-        ]
-
-    def may_start_over(self) -> bool:
-        """Whether a damaged log can be set aside and copied afresh: nobody counts on it, and another replica leads."""
-        with self.changed:
-            state = self.state
-            if state is None or state.leader is None or not isinstance(self.problem, CorruptLogError):
-                return False
-            return self.node_id not in state.isr and state.epoch > self._problem_epoch
-
-    def _has_nothing_to_propose(self, now: float) -> bool:
-        """The healthy case, without the lock: an idle broker asks this of every partition several times a second."""
-        state, leadership = self.state, self.leadership
-        if state is None or self.problem is not None or self._shrunken or state.suspects or not state.isr:
-            return False
-        if state.unverified or self.has_refused_a_cut:
-            return False
-        if leadership is None:
-            return True
-        for follower in leadership.followers.values():
-            if now - follower.caught_up_at > self._lag_limit:
-                return False
-        return state.isr == state.replicas and leadership.proposed_isr is None
-
-    def _position_to_report(self) -> LogPosition:
-        """A damaged log claims only what it knows to be committed, so that it never beats a whole one. It does beat an
-        empty one, since `repair` may yet save most of it."""
-        if self.log is None or isinstance(self.problem, CorruptLogError):
-            return LogPosition(DAMAGED, max(1, self.committed), max(1, self.committed))
-        return LogPosition(self.log.last_epoch, self.log.synced_end, self.committed)
-
-    def _must_confess(self, state: PartitionState) -> bool:
-        """Even outside the ISR: a proposal to add this replica may be on its way, and only a new epoch voids it."""
-        if self.problem is None or state.isr in ((), (self.node_id,)):
-            return False  # nobody has better, so serve what can still be read
-        return self.node_id in state.isr or state.epoch <= self._problem_epoch
-
-    # As the leader, for producers and consumers
-
-    def append(self, batches: Sequence[NewBatch], now_ms: int) -> tuple[int, list[Appended]]:
-        """Write batches, unsynced. Returns the tenure to pass to `is_committed`, and a result for each batch."""
-        with self._role_lock:
+    def append(self, writes: Sequence[Write], now: float, timestamp_ms: int) -> Appended:
+        """Put the batches in the log, not yet synced. Raises MiniKafkaError if none of them can go in."""
+        if self.problem is not None and self.topic.config.replicas == 1:
+            raise storage_error(self.problem)  # nobody could read on past the damage to what we acknowledged
+        with self.role_lock:
             if self.leadership is None or self.log is None:
                 raise MiniKafkaError("NO_LEADER", f"this broker has just stopped leading {self.name}; try again")
-            results = self.log.append_batches(batches, self.leadership.state.epoch, now_ms)
-            return self.tenure, results
+            can_commit = self.topic.config.min_isr == 1 or self.leadership.has_enough_replicas(now)
+            batches = [write.batch for write in writes if can_commit or write.acks != "all"]
+            offsets = iter(self.log.append_batches(batches, self.leadership.state.epoch, timestamp_ms))
+            leader_since = self.leader_since
+        results: list[WriteResult] = []
+        records = commit_end = 0
+        for write in writes:
+            if not can_commit and write.acks == "all":
+                results.append(self._not_enough_replicas())
+            elif isinstance(offset := next(offsets), int):
+                results.append(offset)
+                count = len(write.batch.records)
+                records += count
+                if write.acks == "all":
+                    commit_end = max(commit_end, offset + count)  # not always the last: a retry has its old offset
+            else:
+                results.append(_write_error(offset))
+        return Appended(writes, results, records, commit_end, leader_since)
 
-    def sync(self) -> None:
-        """Make the leader's writes durable, and only then let followers and the high watermark see them."""
+    def sync(self, appended: Appended) -> Appended:
+        """Make the writes durable, and only then let followers and the high watermark see them.
+
+        Returns `appended`, or a copy in which no write succeeds if the fsync failed.
+        """
         assert self.log is not None
         try:
             self.log.sync()
+        except StorageError as error:
+            unknown = MiniKafkaError("OUTCOME_UNKNOWN", str(error))
+            failed: list[WriteResult] = [unknown if isinstance(one, int) else one for one in appended.results]
+            return appended._replace(results=failed, records=0, commit_end=0)
         finally:
             if self.log.failure:
-                self.note_problem(StorageError(self.log.failure))
-        self._checkpoint(self.log.synced_end)
+                self.set_problem(StorageError(self.log.failure))
+        if self._save_checkpoint is not None:
+            self.checkpoint(self.log.synced_end)
         with self.changed:
-            self._advance()
-            for poll in self.followers:
+            self._advance_high_watermark()
+            for poll in self.waiting_followers:
                 poll.set()
+        return appended
 
-    def is_committed(self, end: int, tenure: int) -> bool:
-        """Whether what was appended up to `end` is safe. After a spell as follower, those offsets may hold other
-        records."""
+    def is_committed(self, appended: Appended) -> bool:
+        """Whether the writes may get their OK. After a spell as a follower, their offsets may hold other records."""
         with self.changed:
-            return self.tenure == tenure and self.high_watermark >= end
+            still_ours = self.leader_since == appended.leader_since
+            return appended.commit_end == 0 or (still_ours and self.high_watermark >= appended.commit_end)
 
-    def has_enough_replicas(self, now: float) -> bool:
-        leadership = self.leadership
-        return leadership is not None and leadership.has_enough_replicas(now)
+    def give_up_on(self, appended: Appended, now: float, deadline: float, stopping: bool) -> list[WriteResult] | None:
+        """The results of writes that are not all committed, if it is no use to wait any longer. Otherwise None."""
+        with self.changed:
+            if stopping or self.leadership is None or self.leader_since != appended.leader_since:
+                reason, committed = "this broker stopped leading it", 0
+            elif now >= deadline or not self.leadership.has_enough_replicas(now):
+                reason, committed = "its followers did not copy it in time", self.high_watermark
+            else:
+                return None
+        unknown = MiniKafkaError(
+            "OUTCOME_UNKNOWN",
+            f"the write is in this broker's log of {self.name}, but {reason}, so it may or may not survive; "
+            f"FETCH to see, or use producer= to retry safely",
+        )
+        results = []
+        for write, result in zip(appended.writes, appended.results):
+            waits = write.acks == "all" and isinstance(result, int) and result + len(write.batch.records) > committed
+            results.append(unknown if waits else result)
+        return results
+
+    # Reading, for consumers
+
+    def read(self, offset: int | str, max_records: int, max_bytes: int, local: bool, whole: bool) -> ReadResult:
+        """The committed records from `offset`, "earliest" or "latest". A `local` read goes on to the log's end.
+
+        Batches are cut to fit the limits, unless they are wanted `whole`. Raises MiniKafkaError.
+        """
+        assert self.log is not None
+        start, high_watermark, log_end = self.bounds()
+        end = log_end if local else high_watermark
+        if isinstance(offset, str):
+            offset = start if offset == "earliest" else end
+        try:
+            # Between the watermark and the log's end is in range: an acks=1 producer has been told of those offsets.
+            if not start <= offset <= log_end:
+                raise OffsetOutOfRangeError
+            if offset >= end or max_records <= 0 or max_bytes <= 0:
+                return ReadResult((), 0, offset, high_watermark)
+            batches = self.log.read_batches(offset, end, max_records, max_bytes, whole=whole)
+        except OffsetOutOfRangeError:
+            start = self.log.log_start  # retention may have moved it just now
+            raise MiniKafkaError(
+                "OFFSET_OUT_OF_RANGE",
+                f"{self.name} can be read from offset {start} up to {end}, not {offset}; try earliest or latest",
+                log_start=start,
+                high_watermark=high_watermark,
+            ) from None
+        except (CorruptLogError, StorageError) as problem:
+            raise self._read_error(problem) from None
+        records = sum(len(batch.offsets) for batch in batches)
+        return ReadResult(batches, records, batches[-1].offsets[-1] + 1 if batches else end, high_watermark)
+
+    def bounds(self) -> Bounds:
+        assert self.log is not None
+        start = self.log.log_start  # in this order, since all three only rise
+        high_watermark = max(start, self.high_watermark)
+        return Bounds(start, high_watermark, self.log.synced_end)
+
+    def offset_for_time(self, timestamp: int, end: int) -> tuple[int, int] | None:
+        """The offset and timestamp of the first record before `end` that is stamped `timestamp` or later."""
+        assert self.log is not None
+        try:
+            found = self.log.offset_for_time(timestamp)
+        except (CorruptLogError, StorageError) as problem:
+            raise self._read_error(problem) from None
+        return found if found is not None and found[0] < end else None
 
     def knows_high_watermark(self) -> bool:
         """A new leader's watermark may be behind one that the old leader has already shown to consumers (KIP-207)."""
-        return self.leadership is not None and self.high_watermark >= self._tenure_start
+        return self.leadership is not None and self.high_watermark >= self._inherited_end
 
-    # As the leader, for followers
+    # Being copied, as the leader
 
     def leads_in(self, epoch: int) -> bool:
         leadership = self.leadership
@@ -251,12 +215,14 @@ class Partition:
             leadership = self.leadership
             if leadership is None or self.log is None or position.epoch != leadership.state.epoch:
                 return None
-            first_fetch = leadership.followers[node].log_end is None
-            if first_fetch and node in leadership.state.isr and position.offset < self.committed:
-                self._shrunken.add(node)
-                log.warning("%s: broker %d's log ends at offset %d, though it once had all up to %d. Its files are old "
-                            "or incomplete, so it copies the rest again", self.name, node, position.offset,
-                            self.committed)  # fmt: skip
+            is_first_fetch = leadership.followers[node].log_end is None
+            if is_first_fetch and node in leadership.state.isr and position.offset < self.committed:
+                self.short_followers.add(node)
+                self.events.warning(
+                    EventKind.RECOVERY,
+                    f"{self.name}: broker {node}'s log ends at offset {position.offset}, though it once had all up to "
+                    f"{self.committed}. Its files are old or incomplete, so it copies the rest again",
+                )
             diverging = find_divergence(self.log.end_of_epoch, position.last_epoch, position.offset)
             # If we once started over, we may know none of its epochs. It would cut back to nothing while still in sync.
             no_common_epoch = diverging is not None and diverging[0] == NO_EPOCH and self.log.log_start > 0
@@ -265,111 +231,122 @@ class Partition:
             if diverging is not None:
                 return LeaderAnswer(self.committed, diverging=diverging)
             leadership.note_fetch(node, position.offset, self.log.synced_end, now)
-            self._advance()
+            self._advance_high_watermark()
             return None
 
     def read_for_follower(self, position: FollowerPosition, max_bytes: int) -> LeaderAnswer | None:
         """The synced batches from a position that `note_fetch` accepted. None if we do not lead in its epoch."""
-        leadership = self.leadership
-        if leadership is None or self.log is None or position.epoch != leadership.state.epoch:
+        leadership, log = self.leadership, self.log
+        if leadership is None or log is None or position.epoch != leadership.state.epoch:
             return None
-        if position.offset < self.log.log_start or find_divergence(self.log.end_of_epoch, *position[1:3]):
+        if position.offset < log.log_start or find_divergence(log.end_of_epoch, position.last_epoch, position.offset):
             return None  # the role came, or retention struck, after `note_fetch`; the next fetch gets the answer
         answer = LeaderAnswer(self.high_watermark)
-        if position.offset < self.log.synced_end and max_bytes > 0:
-            end = self.log.synced_end
-            answer.batches = self.log.read_batches(position.offset, end, MAX_BATCH_RECORDS, max_bytes, whole=True)
+        if position.offset < log.synced_end and max_bytes > 0:
+            batches = log.read_batches(position.offset, log.synced_end, MAX_BATCH_RECORDS, max_bytes, whole=True)
+            answer = answer._replace(batches=batches)
         return answer if self.leadership is leadership else None  # else the log may have been cut as we read
 
-    # As a follower
+    # Roles, problems and the checkpoint
 
-    def position(self, leader: int) -> FollowerPosition | None:
-        """What to ask `leader` for, if this replica follows it. Only what is synced is reported."""
-        state = self.state
-        if state is None or state.leader != leader or self.log is None or self.problem is not None:
-            return None
-        if self.has_refused_a_cut:
-            return None
-        return FollowerPosition(state.epoch, self.log.last_epoch, self.log.synced_end, self.high_watermark)
-
-    def follow(self, asked: FollowerPosition, answer: LeaderAnswer) -> None:
-        """Act on the leader's answer, unless the epoch or the log has moved on since we asked. May raise
-        StorageError."""
-        with self._role_lock:
-            if self.log is None or self.state is None or self.problem is not None:
-                return
-            if (self.state.epoch, self.log.last_epoch, self.log.log_end) != asked[:3]:
-                return
-            if self._refuses_cut(self.log, answer, asked.epoch):
-                return
-            try:
-                self._apply(self.log, answer)
-            finally:
-                self._sync_or_note_problem()
+    def update(self, state: PartitionState | None, now: float) -> None:
+        """Take the role that the metadata gives. None takes no role at all."""
+        with self.role_lock:
+            is_new_epoch = self.state is None or state is None or state.epoch != self.state.epoch
+            if is_new_epoch and self.log is not None:
+                self.sync_or_set_problem()  # what the last role wrote
+                self.checkpoint(self.log.synced_end)
             with self.changed:
-                if answer.diverging is None:  # until we agree with the leader, its watermark says nothing of our log
-                    self.high_watermark = max(self.high_watermark, answer.high_watermark)
-                self.high_watermark = min(self.high_watermark, self.log.synced_end)
-            self._checkpoint(self.log.synced_end)
+                self.state = state
+                if state is None or state.leader != self.node_id or self.log is None:
+                    self.leadership = None
+                    self.leader_since = NO_EPOCH
+                elif self.leadership is not None and not is_new_epoch:
+                    self.leadership.update(state)
+                else:
+                    self._begin_epoch(state, self.log.synced_end, now)
+                if is_new_epoch:
+                    self.short_followers.clear()
+                self._advance_high_watermark(wake_anyway=is_new_epoch)
 
-    def _refuses_cut(self, partition_log: PartitionLog, answer: LeaderAnswer, epoch: int) -> bool:
-        """A follower never cuts records that it knows were committed. A leader that asks for that has lost them."""
-        cut = answer.restart_at
-        if answer.diverging is not None:
-            cut = truncation_point(partition_log.end_of_epoch, *answer.diverging)
-        if cut is None or self.committed <= max(cut, partition_log.log_start):
-            return False
-        found = f"the leader lacks the records from offset {cut} on, which were committed up to {self.committed}"
-        if answer.high_watermark > cut:
-            self.note_problem(ForkedLogError(f"{found}, and has committed others in their place; ours are set aside"))
-        else:
-            log.error("%s: %s. This replica keeps them, and asks for another leader", self.name, found)
-            self._refused_cut_in = epoch
-        return True
+    def set_problem(self, problem: Problem) -> None:
+        """This log is damaged or cannot be written. It stops following, and the controller is told (proposals.py)."""
+        with self.changed:
+            if self.problem is None:
+                self.problem = problem
+                self.problem_epoch = self.state.epoch if self.state else NO_EPOCH
+                self.events.error(f"{self.name}: {problem}")
 
-    def _apply(self, partition_log: PartitionLog, answer: LeaderAnswer) -> None:
-        if answer.diverging is not None:
-            offset = truncation_point(partition_log.end_of_epoch, *answer.diverging)
-            log.warning("%s: cutting back from offset %d to %d, to agree with the leader",
-                        self.name, partition_log.log_end, offset)  # fmt: skip
-            self._checkpoint(offset)
-            partition_log.truncate(offset)
-        elif answer.restart_at is not None:
-            log.warning(
-                "%s: the leader's log now starts at offset %d; starting over there", self.name, answer.restart_at
-            )
-            partition_log.restart_at(answer.restart_at)
-        elif answer.batches:
-            partition_log.append_replicated(answer.batches)
-
-    # Inside
-
-    def _checkpoint(self, synced: int) -> None:
-        checkpoint = (synced, min(synced, self.committed))
-        if checkpoint != self._checkpointed:
-            self._checkpointed = checkpoint
-            self._save_checkpoint(*checkpoint)
-
-    def _sync_or_note_problem(self) -> None:
+    def sync_or_set_problem(self) -> None:
         assert self.log is not None
         try:
             self.log.sync()
         except StorageError as error:
-            self.note_problem(error)
+            self.set_problem(error)
         if self.log.failure:
-            self.note_problem(StorageError(self.log.failure))
+            self.set_problem(StorageError(self.log.failure))
 
-    def _advance(self) -> bool:
-        if self.leadership is None or self.log is None:
-            return False
-        self.leadership.advance_high_watermark(self.log.synced_end)
-        if self.leadership.high_watermark == self.high_watermark:
-            return False
-        self.high_watermark = self.leadership.high_watermark
-        self._wake_consumers()
-        return True
+    @property
+    def committed(self) -> int:
+        """This replica knows that the records before this offset were committed, and holds them.
 
-    def _wake_consumers(self) -> None:
-        self.changed.notify_all()
-        for poll in self.consumers:
-            poll.set()
+        It is kept apart from `high_watermark`, which consumers see: one read from an old file would move backwards.
+        """
+        return max(self._committed_at_start, self.high_watermark)
+
+    def checkpoint(self, synced_end: int) -> None:
+        checkpoint = (synced_end, min(synced_end, self.committed))
+        if self._save_checkpoint is not None and checkpoint != self._checkpointed:
+            self._checkpointed = checkpoint
+            self._save_checkpoint(*checkpoint)
+
+    # Inside
+
+    def _begin_epoch(self, state: PartitionState, synced_end: int, now: float) -> None:
+        """The epoch starts at the synced end: after a failed fsync, no follower could ever reach the log's own."""
+        if self.leadership is None:
+            self.leader_since = state.epoch
+            self._inherited_end = synced_end
+        self.high_watermark = min(self.high_watermark, synced_end)
+        min_isr = self.topic.config.min_isr
+        self.leadership = Leadership(state, min_isr, self.lag_limit, synced_end, self.high_watermark, now)
+
+    def _advance_high_watermark(self, wake_anyway: bool = False) -> None:
+        """Ask the leader's rules, and wake the producers and consumers that wait for the answer. Hold `changed`."""
+        before = self.high_watermark
+        if self.leadership is not None and self.log is not None:
+            self.leadership.advance_high_watermark(self.log.synced_end)
+            self.high_watermark = self.leadership.high_watermark
+        if wake_anyway or self.high_watermark != before:
+            self.changed.notify_all()
+            for poll in self.waiting_consumers:
+                poll.set()
+
+    def _not_enough_replicas(self) -> MiniKafkaError:
+        return MiniKafkaError(
+            "NOT_ENOUGH_REPLICAS",
+            f"fewer than min_isr={self.topic.config.min_isr} replicas of {self.name} are keeping up; "
+            f"start or heal the others, or take the risk with acks=1",
+        )
+
+    def _read_error(self, problem: Problem) -> MiniKafkaError:
+        if self.state is None:
+            return MiniKafkaError("NO_LEADER", f"{self.name} has just been closed on this broker; try again")
+        if isinstance(problem, CorruptLogError):
+            self.set_problem(problem)
+            if self.leadership is not None and len(self.leadership.state.isr) > 1:
+                reason = f"this broker's copy of {self.name} is damaged, and another replica is taking over"
+                return MiniKafkaError("NO_LEADER", f"{reason}; try again")
+        return storage_error(problem)
+
+
+def storage_error(problem: Problem) -> MiniKafkaError:
+    return MiniKafkaError("STORAGE_ERROR" if isinstance(problem, StorageError) else "CORRUPT_LOG", str(problem))
+
+
+def _write_error(error: SequenceError | StorageError) -> MiniKafkaError:
+    if isinstance(error, StaleProducerError):
+        return MiniKafkaError("OUT_OF_ORDER_SEQUENCE", str(error), stale_producer=True)
+    if isinstance(error, SequenceError):
+        return MiniKafkaError("OUT_OF_ORDER_SEQUENCE", str(error))
+    return MiniKafkaError("OUTCOME_UNKNOWN" if isinstance(error, UncertainWriteError) else "STORAGE_ERROR", str(error))

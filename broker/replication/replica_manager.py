@@ -1,77 +1,77 @@
-"""The broker's locked dict of partition logs, and the thread that keeps it in step with the metadata."""
+"""ReplicaManager: keeps a broker's dict of partitions in step with the metadata."""
 
 import contextlib
-import logging
+import functools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.config import BrokerConfig
 from broker.metadata.model import Fields, PartitionState, Topic
 from broker.replication.log_manager import LogManager
 from broker.replication.partition import Partition
-from broker.runtime.threads import after, remaining
+from broker.replication.proposals import may_start_over, proposals
+from broker.runtime.threads import remaining
 from storage import CorruptLogError, StorageError
+from storage.events import EventKind, EventLog
 from storage.marks import REPAIRED_FILE
 
-log = logging.getLogger("broker")
-
-_RETRY_SECONDS = 1.0  # for a log that would not open, a directory that would not go, or a damaged replica
+Partitions = dict[tuple[str, int], Partition]  # by topic id and partition number
 
 
 class ReplicaManager:
-    """The lock guards lookups only: no disk is touched under it. One thread at a time opens, closes and updates
-    replicas."""
+    """Opens, closes and deletes the logs that the metadata puts on this broker, and gives each its role.
+
+    Invariant: every partition in the dict has taken its role from the metadata at `applied_index`, or a later one.
+
+    One thread at a time changes the dict: the start-up thread, and then `reconcile`. Any thread may look things up.
+    `lock` guards the dict and nothing else, so no disk is touched under it. Only `wait_until_applied` ever waits, so
+    the simulator drives the rest as it is, with its own `logs` and `clock`.
+    """
 
     def __init__(
-        self, config: BrokerConfig, store: MetadataCache, directories: LogManager, stopping: threading.Event
+        self,
+        config: BrokerConfig,
+        partitions: Partitions,
+        lock: threading.Condition,
+        cache: MetadataCache,
+        logs: LogManager,
+        events: EventLog,
+        stopping: threading.Event,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._config, self._store, self._directories, self._stopping = config, store, directories, stopping
-        self._lock = threading.RLock()
-        self._changed = threading.Condition(self._lock)
-        self._replicas: dict[tuple[str, int], Partition] = {}  # by topic id and partition
-        self._to_delete: set[tuple[str, int]] = set()  # by topic name and partition
-        self.layout_index = 0  # the metadata that every replica has now taken its role from
-        self.polls: set[threading.Event] = set()  # long polls to end when that changes
+        self._config = config
+        self._partitions = partitions
+        self.lock = lock
+        self._cache = cache
+        self._logs = logs
+        self._events = events
+        self.stopping = stopping
+        self._clock = clock
+        self._to_delete: set[tuple[str, int]] = set()  # by topic name and partition number
+        self.applied_index = 0
+        self.long_polls: set[threading.Event] = set()  # every waiting fetch, to be woken when roles change
 
     def get(self, topic_id: str, number: int) -> Partition | None:
-        with self._lock:
-            return self._replicas.get((topic_id, number))
+        with self.lock:
+            return self._partitions.get((topic_id, number))
 
     def all(self) -> list[Partition]:
-        with self._lock:
-            return list(self._replicas.values())
+        with self.lock:
+            return list(self._partitions.values())
 
-    def wait_for_layout(self, index: int, deadline: float, or_until: Callable[[], object] = bool) -> None:
-        """`or_until` is for a caller that needs only some of the replicas, and is asked whenever those may have
-        changed."""
-        with self._changed:
-            self._changed.wait_for(
-                lambda: self.layout_index >= index or self._stopping.is_set() or or_until(), remaining(deadline)
+    def wait_until_applied(self, index: int, deadline: float, or_until: Callable[[], object] = bool) -> None:
+        """`or_until` is for a caller that needs only some of the partitions. It is asked after each one opens."""
+        with self.lock:
+            self.lock.wait_for(
+                lambda: self.applied_index >= index or self.stopping.is_set() or or_until(), remaining(deadline)
             )
 
-    @contextlib.contextmanager
-    def watching(self, poll: threading.Event, replicas: list[Partition], as_follower: bool) -> Iterator[None]:
-        """Have `poll` set when there may be more to read from one of `replicas`, or when roles change."""
-        with self._changed:
-            self.polls.add(poll)
-        for replica in replicas:
-            with replica.changed:
-                (replica.followers if as_follower else replica.consumers).add(poll)
-        try:
-            yield
-        finally:
-            with self._changed:
-                self.polls.discard(poll)
-            for replica in replicas:
-                with replica.changed:
-                    (replica.followers if as_follower else replica.consumers).discard(poll)
-
     def wake_all(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
-            for poll in self.polls:
+        with self.lock:
+            self.lock.notify_all()
+            for poll in self.long_polls:
                 poll.set()
 
     # Starting and stopping
@@ -80,146 +80,181 @@ class ReplicaManager:
         """Recover every log that the metadata puts here. Returns, by topic id, those that may have lost data."""
         lost: dict[str, list[int]] = {}
         for topic, number, state in self._hosted()[1]:
-            if self._stopping.is_set():
+            if self.stopping.is_set():
                 break
-            if not self._directories.exists(topic.name, number) and len(state.replicas) == 1:
-                log.warning("recovery: %s/%d has no directory, and starts empty. To remove a topic, use DELETE_TOPIC",
-                            topic.name, number)  # fmt: skip
-            replica = self._open(topic, number)
-            whole = replica.log is not None and replica.problem is None
-            if len(state.replicas) > 1 and not (whole and replica.log and self._directories.is_whole(replica.log)):
+            if len(state.replicas) == 1 and not self._logs.exists(topic.name, number):
+                text = f"{topic.name}/{number} has no directory, and starts empty. To remove a topic, use DELETE_TOPIC"
+                self._events.warning(EventKind.RECOVERY, f"recovery: {text}")
+            partition = self._open(topic, number)
+            if len(state.replicas) > 1 and not self._looks_whole(partition):
                 lost.setdefault(topic.topic_id, []).append(number)
-        if logs := [replica.log for replica in self.all() if replica.log]:
-            records = sum(each.log_end - each.log_start for each in logs)
-            log.info("recovery: opened %d partition(s), spanning %d offset(s)", len(logs), records)
+        if logs := [partition.log for partition in self.all() if partition.log]:
+            offsets = sum(log.log_end - log.log_start for log in logs)
+            text = f"recovery: opened {len(logs)} partition(s), spanning {offsets} offset(s)"
+            self._events.info(EventKind.RECOVERY, text, opened=len(logs))
         self._warn_of_commits_past_the_end()
         return lost
-
-    def _warn_of_commits_past_the_end(self) -> None:
-        logs = {(r.topic.name, r.number): r.log for r in self.all() if r.log and r.topic.config.replicas == 1}
-        with self._store.changed:
-            commits = [
-                (group.name, *commit)
-                for group in self._store.metadata.groups.values()
-                for commit in group.offsets.items()
-            ]
-        for group, partition, offset in commits:
-            if partition in logs and offset > logs[partition].log_end:
-                log.warning("recovery: group %s has committed offset %d of %s/%d, which ends at %d. It will skip "
-                            "records unless you run: python3 -m client groups reset", group, offset, *partition,
-                            logs[partition].log_end)  # fmt: skip
 
     def epochs_to_raise(self) -> list[Fields]:
         """An adopted log may hold epochs above its partition's, and epochs must never fall along a log."""
         changes = []
         for topic, number, state in self._hosted()[1]:
-            replica = self.get(topic.topic_id, number)
-            if replica is not None and replica.log is not None and replica.log.last_epoch > state.epoch:
-                partition = {"topic": topic.name, "topic_id": topic.topic_id, "partition": number}
-                changes.append({**partition, "change": "raise_epoch", "epoch": replica.log.last_epoch})
+            partition = self.get(topic.topic_id, number)
+            if partition is not None and partition.log is not None and partition.log.last_epoch > state.epoch:
+                subject = {"topic": topic.name, "topic_id": topic.topic_id, "partition": number}
+                changes.append({**subject, "change": "raise_epoch", "epoch": partition.log.last_epoch})
         return changes
 
     def close(self) -> bool:
-        """Whether every log is now wholly on disk."""
-        return all([self._close(replica) for replica in self.all()])  # noqa: C419 (close them all, whatever fails)
+        """Close every log, whatever fails. Returns whether all of them are now wholly on disk."""
+        closed_cleanly = [self._close(partition) for partition in self.all()]
+        return all(closed_cleanly)
 
     # Keeping in step
 
-    def follow_metadata(self) -> None:
-        news = self._store.wait_for(
-            lambda: self._store.metadata.layout_index > self.layout_index, after(_RETRY_SECONDS)
-        )
-        if news or self._to_delete or any(replica.problem for replica in self.all()):
-            self.reconcile()
+    def has_work(self) -> bool:
+        """Whether the metadata is ahead of us, or something that failed should be tried again."""
+        is_behind = self._cache.metadata.layout_index > self.applied_index
+        return is_behind or bool(self._to_delete) or any(partition.problem for partition in self.all())
 
     def reconcile(self) -> None:
+        """Make the dict match the metadata. Roles come first: a failover must not wait for a thousand new logs."""
         index, hosted = self._hosted()
-        wanted = {(topic.topic_id, number): state for topic, number, state in hosted}
-        for replica in self.all():  # roles first: a failover must not wait for a thousand new directories
-            state = wanted.get((replica.topic.topic_id, replica.number))
-            if state is None:
-                self._retire(replica)
-            elif state is not replica.state:
-                replica.update(state, time.monotonic())
+        self._update_roles({(topic.topic_id, number): state for topic, number, state in hosted})
         self._delete_directories()
-        with self._changed:
-            self._changed.notify_all()
-        for topic, number, state in sorted(hosted, key=lambda entry: len(entry[0].partitions)):  # small topics first
+        with self.lock:
+            self.lock.notify_all()
+        small_topics_first = sorted(hosted, key=lambda entry: len(entry[0].partitions))
+        for topic, number, state in small_topics_first:
             current = self.get(topic.topic_id, number)
             if current is None or (current.problem is not None and self._clear_problem(current, state)):
-                if self._stopping.is_set():
+                if self.stopping.is_set():
                     return
-                self._open(topic, number, current).update(state, time.monotonic())
-                with self._changed:
-                    self._changed.notify_all()
-                if current is None and self._store.metadata.layout_index != index:
-                    return  # the news may be a failover, so begin again with the roles
-        if index != self.layout_index:
-            self.layout_index = index
+                self._open(topic, number, current).update(state, self._clock())
+                with self.lock:
+                    self.lock.notify_all()
+                if current is None and self._cache.metadata.layout_index != index:
+                    return  # the change may be a failover, so begin again with the roles
+        if index != self.applied_index:
+            self.applied_index = index
             self.wake_all()
 
+    def proposals(self) -> list[Fields]:
+        """What the partitions ask of the controller. Call this often: it also brings the checkpoints up to date."""
+        with self._cache.changed:
+            alive = self._cache.metadata.alive
+        now, changes = self._clock(), []
+        for partition in self.all():
+            if partition.leadership is not None and partition.log is not None:
+                with partition.role_lock:  # a leader's high watermark moves after its last write
+                    partition.checkpoint(partition.log.synced_end)
+            changes += proposals(partition, alive, now)
+        return changes
+
+    # Inside
+
     def _hosted(self) -> tuple[int, list[tuple[Topic, int, PartitionState]]]:
-        with self._store.changed:
-            metadata, node = self._store.metadata, self._config.node_id
-            return metadata.layout_index, [entry for entry in metadata.partitions() if node in entry[2].replicas]
+        """The partitions that have a replica here, and the index of the metadata that says so."""
+        with self._cache.changed:
+            metadata, node = self._cache.metadata, self._config.node_id
+            hosted = [
+                (topic, number, state) for topic, number, state in metadata.partitions() if node in state.replicas
+            ]
+            return metadata.layout_index, hosted
+
+    def _update_roles(self, states: dict[tuple[str, int], PartitionState]) -> None:
+        for partition in self.all():
+            key = (partition.topic.topic_id, partition.number)
+            if key not in states:  # its topic is deleted
+                with self.lock:
+                    del self._partitions[key]
+                self._close(partition)
+                self._to_delete.add((partition.topic.name, partition.number))
+            elif states[key] is not partition.state:
+                partition.update(states[key], self._clock())
 
     def _open(self, topic: Topic, number: int, before: Partition | None = None) -> Partition:
-        node, lag_limit = self._config.node_id, self._config.timing.replica_lag
+        """A log that will not open gets a Partition too, which holds the reason."""
+        make = functools.partial(Partition, self._config.node_id, topic, number)
+        lag_limit, name = self._config.timing.replica_lag, topic.name
         try:
-            opened = self._directories.open(topic, number, self._store.metadata.deleted_topics)
+            log = self._logs.open(topic, number, self._cache.metadata.deleted_topics)
         except (StorageError, CorruptLogError) as problem:
             if before is not None and before.log is None and str(before.problem) == str(problem):
                 return before
-            replica = Partition(node, topic, number, None, lag_limit)
-            replica.note_problem(problem)
+            partition = make(None, lag_limit, self._events)
+            partition.set_problem(problem)
         else:
             if topic.config.replicas == 1:
-                replica = Partition(node, topic, number, opened, lag_limit)
+                partition = make(log, lag_limit, self._events)
             else:
-                save = self._directories.checkpoint_saver(opened.directory)
-                _, committed = self._directories.read_checkpoint(opened.directory)
-                replica = Partition(node, topic, number, opened, lag_limit, save, committed)
-                if self._directories.was_repaired(opened):
+                _, committed = self._logs.read_checkpoint(name, number)
+                partition = make(log, lag_limit, self._events, self._logs.checkpoint_saver(name, number), committed)
+                if self._logs.was_repaired(name, number):
                     reason = "a repair dropped records that another replica may still have"
-                    replica.note_problem(CorruptLogError(opened.directory / REPAIRED_FILE, 0, reason))
-        with self._changed:
-            self._replicas[topic.topic_id, number] = replica
-        return replica
+                    partition.set_problem(CorruptLogError(log.directory / REPAIRED_FILE, 0, reason))
+        with self.lock:
+            self._partitions[topic.topic_id, number] = partition
+        return partition
 
-    def _clear_problem(self, replica: Partition, state: PartitionState) -> bool:
-        """Do what can be done for a replica in trouble. True if it should now be opened again."""
-        if replica.may_start_over():
-            self._close(replica)
+    def _looks_whole(self, partition: Partition) -> bool:
+        """Whether a replicated log, just opened, still has all that its own files say it acknowledged."""
+        log = partition.log
+        synced, _ = self._logs.read_checkpoint(partition.topic.name, partition.number)
+        if log is None or partition.problem is not None or synced is None:
+            return False
+        if synced > log.log_end:
+            self._events.error(f"{log.directory} was synced up to offset {synced}, but now ends at {log.log_end}")
+        return synced <= log.log_end and not self._logs.stopped_uncleanly
+
+    def _warn_of_commits_past_the_end(self) -> None:
+        ends = {
+            (partition.topic.name, partition.number): partition.log.log_end
+            for partition in self.all()
+            if partition.log and partition.topic.config.replicas == 1
+        }
+        with self._cache.changed:
+            offsets = {name: dict(group.offsets) for name, group in self._cache.metadata.groups.items()}
+        for group, committed in offsets.items():
+            for (topic, number), offset in committed.items():
+                if offset > (end := ends.get((topic, number), offset)):
+                    self._events.warning(
+                        EventKind.RECOVERY,
+                        f"recovery: group {group} has committed offset {offset} of {topic}/{number}, which ends at "
+                        f"{end}. It will skip records unless you run: python3 -m client groups reset",
+                    )
+
+    def _clear_problem(self, partition: Partition, state: PartitionState) -> bool:
+        """Do what can be done for a partition in trouble. True if it should now be opened again."""
+        name, number = partition.topic.name, partition.number
+        if may_start_over(partition):
+            self._close(partition)
             try:
-                aside = self._directories.set_aside(replica.topic.name, replica.number)
-                log.warning("%s: moved the damaged log to %s, and will copy the leader's", replica.name, aside)
+                aside = self._logs.set_aside(name, number)
+                text = f"{partition.name}: moved the damaged log to {aside}, and will copy the leader's"
+                self._events.warning(EventKind.RECOVERY, text)
             except OSError as error:
-                log.error("%s: cannot move the damaged log aside: %s", replica.name, error)
+                self._events.error(f"{partition.name}: cannot move the damaged log aside: {error}")
             return True
-        if replica.log and state.isr == (self._config.node_id,) and self._directories.was_repaired(replica.log):
-            self._directories.accept_repair(replica.log)  # no replica has better, so this is now the log
-            self._close(replica)
+        if partition.log and state.isr == (self._config.node_id,) and self._logs.was_repaired(name, number):
+            self._logs.accept_repair(name, number)  # no replica has better, so this is now the log
+            self._close(partition)
             return True
-        return replica.log is None and isinstance(replica.problem, StorageError)  # perhaps the disk has room by now
-
-    def _retire(self, replica: Partition) -> None:
-        with self._changed:
-            del self._replicas[replica.topic.topic_id, replica.number]
-        self._close(replica)
-        self._to_delete.add((replica.topic.name, replica.number))
+        return partition.log is None and isinstance(partition.problem, StorageError)  # the disk may have room by now
 
     def _delete_directories(self) -> None:
         for name, number in sorted(self._to_delete):
             with contextlib.suppress(OSError):  # on Windows, a file that someone has open; tried again in a moment
-                self._directories.finish_deletion(name, number, self._store.metadata.deleted_topics)
+                self._logs.finish_deletion(name, number, self._cache.metadata.deleted_topics)
                 self._to_delete.remove((name, number))
 
-    def _close(self, replica: Partition) -> bool:
-        replica.update(None, time.monotonic())
+    def _close(self, partition: Partition) -> bool:
+        partition.update(None, self._clock())
+        if partition.log is None:
+            return True
         try:
-            if replica.log is not None:
-                replica.log.close()
+            partition.log.close()
         except StorageError as error:
-            log.error("%s: %s", replica.name, error)
+            self._events.error(f"{partition.name}: {error}")
             return False
-        return replica.log is None or not replica.log.failure
+        return not partition.log.failure

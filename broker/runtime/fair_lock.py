@@ -4,7 +4,7 @@ Python runs one thread at a time anyway, but lets all the runnable ones fight fo
 Raft's heartbeat thread can lose that fight for seconds, and the cluster holds an election for no reason. Threads that
 queue here are asleep and do not fight. `threading.Semaphore` will not do: it lets newcomers overtake.
 
-Never hold the gate across socket I/O, an fsync or a wait for a lock.
+Never hold this lock across socket I/O, an fsync or a wait for a lock.
 """
 
 import threading
@@ -12,6 +12,8 @@ from collections import deque
 
 
 class FairLock:
+    """A lock that is handed to the thread that has waited longest. `_guard` protects the queue, for an instant."""
+
     def __init__(self) -> None:
         self._guard = threading.Lock()
         self._queue: deque[threading.Lock] = deque()
@@ -25,7 +27,7 @@ class FairLock:
             turn = threading.Lock()
             turn.acquire()
             self._queue.append(turn)
-        turn.acquire()  # sleeps until the thread ahead hands the gate over
+        turn.acquire()  # sleeps until the thread ahead hands the lock over
 
     def __exit__(self, *exception: object) -> None:
         with self._guard:

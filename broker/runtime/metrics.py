@@ -9,6 +9,8 @@ LATENCY_BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.
 
 
 class Metrics:
+    """Counts that only rise, but for `connections`, and a histogram of latencies. Any thread may call it."""
+
     NAMES = ("requests", "errors", "records_in", "bytes_in", "records_out", "bytes_out", "connections")
 
     def __init__(self) -> None:
@@ -23,12 +25,17 @@ class Metrics:
             for name, amount in amounts.items():
                 self._counts[name] += amount
 
-    def observe_latency(self, seconds: float, requests: int) -> None:
-        """`requests` were answered together, `seconds` after they arrived. Long polls are not reported."""
-        bucket = bisect_left(LATENCY_BOUNDS, seconds)
+    def count_replies(self, replies: int, errors: int, bytes_in: int, bytes_out: int, seconds: float | None) -> None:
+        """These were sent together, `seconds` after their requests arrived. That is None for a long poll."""
         with self._lock:
-            self._latencies[bucket] += requests
-            self._latency_sum += seconds * requests
+            counts = self._counts
+            counts["requests"] += replies
+            counts["errors"] += errors
+            counts["bytes_in"] += bytes_in
+            counts["bytes_out"] += bytes_out
+            if seconds is not None:
+                self._latencies[bisect_left(LATENCY_BOUNDS, seconds)] += replies
+                self._latency_sum += seconds * replies
 
     def read_latency(self) -> tuple[list[int], float]:
         """How many requests fell in each bucket, and the seconds that they took in all."""

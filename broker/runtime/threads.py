@@ -9,6 +9,8 @@ log = logging.getLogger("broker")
 
 
 class Background:
+    """Starts a broker's threads, and waits for them at the end. Each of them watches `stopping`."""
+
     def __init__(self) -> None:
         self.stopping = threading.Event()
         self._threads: list[threading.Thread] = []

@@ -1,4 +1,4 @@
-"""A partition's log in memory, with as much of PartitionLog's interface as a Replica uses. A test holds them equal."""
+"""A partition's log in memory, with as much of PartitionLog as a Partition uses. A test holds them equal."""
 
 import copy
 from bisect import bisect_left, bisect_right
@@ -29,6 +29,11 @@ class Batch(NamedTuple):
     def offsets(self) -> range:
         return range(self.offset, self.next_offset)
 
+    @property
+    def data(self) -> bytes:
+        """A record counts as one byte."""
+        return bytes(len(self.values))
+
     def __str__(self) -> str:
         return " ".join(f"{(value or b'').decode()}@{self.epoch}" for value in self.values)
 
@@ -36,6 +41,7 @@ class Batch(NamedTuple):
 class MemoryLog:
     """The epochs and the producers are kept by storage's own LogState."""
 
+    directory = Path("memory")
     batches: list[Batch]
     log_start: int
     synced_end: int
@@ -117,6 +123,9 @@ class MemoryLog:
                 raise self.damage()
             found.append(batch)
         return found
+
+    def close(self) -> None:
+        """There is no file to let go of."""
 
     # Beyond PartitionLog's interface
 

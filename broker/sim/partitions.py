@@ -1,136 +1,174 @@
-"""A simulated broker's replicas. This mirrors replication/replica_set.py, fetcher.py and upkeep.py, and the paths of
-writes.py and reads.py. Whatever touches a Partition calls the checker before it next waits."""
+"""A simulated broker's partitions.
+
+Every decision is the broker's own, from broker/replication/. This file stands in only for the threads that drive those
+rules, and for the disk. Whatever touches a Partition calls the checker before it next waits.
+"""
 
 import contextlib
 import functools
 import threading
 from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, cast
 
-from broker.metadata.model import PartitionState, Topic
-from broker.replication.partition import FollowerPosition, LeaderAnswer, Partition
-from broker.sim.check_records import Place, show
+from broker.cluster.metadata_cache import MetadataCache
+from broker.config import BrokerConfig
+from broker.metadata.model import Topic
+from broker.replication import follower
+from broker.replication.log_manager import LogManager
+from broker.replication.messages import FollowerPosition, LeaderAnswer, Write
+from broker.replication.partition import Partition
+from broker.replication.replica_fetch import Answers, ReplicaFetch
+from broker.replication.replica_manager import Partitions as PartitionDict
+from broker.replication.replica_manager import ReplicaManager
+from broker.sim.check_records import Disk, Place, show
 from broker.sim.log import Batch, MemoryLog
 from broker.sim.tasks import Signal, Task
 from client.errors import MiniKafkaError
-from raft.sim import Violation
-from storage import CorruptLogError, PartitionLog, StorageError
+from raft.sim import Violation, World
+from storage import StorageError
 from storage.batch import NewBatch
+from storage.events import Event, EventLog
 
 if TYPE_CHECKING:
     from broker.sim.node import SimBroker
 
 _SHORT_POLL = 0.1
-_WRITE_PATIENCE = 2.0
+_WRITE_TIMEOUT = 2.0
 _LATEST_ECHO = 4.0
 
 
-class Partitions:
-    def __init__(self, broker: "SimBroker") -> None:
-        self._broker, self._world, self._timing, self._disk = broker, broker.world, broker.timing, broker.disk
-        self._checker = broker.cluster.record_checker
-        self.replicas = self._disk.replicas
-        self._layout = 0
-        self._roles = Signal(self._world)
-        self._synced = Signal(self._world)  # or roles have changed
-        self._committed = Signal(self._world)
+class MemoryLogManager:
+    """As much of a LogManager as ReplicaManager needs, on a simulated disk."""
 
-    # Roles and upkeep
+    def __init__(self, disk: Disk, world: World) -> None:
+        self._disk = disk
+        self._world = world
+
+    @property
+    def stopped_uncleanly(self) -> bool:
+        return self._disk.unclean
+
+    def exists(self, topic: str, number: int) -> bool:
+        return True
+
+    def was_repaired(self, topic: str, number: int) -> bool:
+        return False
+
+    def open(self, topic: Topic, number: int, deleted: dict[str, str]) -> MemoryLog:
+        """Start-up lists every segment, but reads only the last. So it may or may not meet a damaged record."""
+        log = self._disk.logs[topic.name, number]
+        if log.is_damaged() and (log.lacks_segment or self._world.random.random() < 0.5):
+            raise log.damage()
+        return log
+
+    def read_checkpoint(self, topic: str, number: int) -> tuple[int | None, int]:
+        return self._disk.checkpoints.get((topic, number), (None, 0))
+
+    def checkpoint_saver(self, topic: str, number: int) -> Callable[[int, int], None]:
+        return lambda synced, committed: self._disk.checkpoints.update({(topic, number): (synced, committed)})
+
+    def set_aside(self, topic: str, number: int) -> Path:
+        self._disk.logs[topic, number] = MemoryLog()
+        self._disk.checkpoints.pop((topic, number), None)
+        self._disk.replicas.pop((topic, number), None)
+        return Path("damaged")
+
+
+class Partitions:
+    """One run of a broker's replication threads, as tasks."""
+
+    def __init__(self, broker: "SimBroker") -> None:
+        self._broker = broker
+        self._world = world = broker.world
+        self._timing = broker.timing
+        self._disk = broker.disk
+        self._checker = broker.cluster.record_checker
+        self._open = self._disk.replicas  # by topic name, for the checker and for clients
+        self._roles_changed = Signal(world)
+        self._synced = Signal(world)  # or roles have changed
+        self._committed = Signal(world)
+        self._cache = SimpleNamespace(metadata=broker.metadata, changed=contextlib.nullcontext())
+        self._partitions: PartitionDict = {}
+        self._manager = ReplicaManager(
+            BrokerConfig(node_id=broker.node_id, timing=broker.timing),
+            self._partitions,
+            threading.Condition(),
+            cast(MetadataCache, self._cache),
+            cast(LogManager, MemoryLogManager(self._disk, world)),
+            EventLog("broker", [self._trace]),
+            threading.Event(),
+            lambda: world.now,
+        )
+
+    # Starting, and keeping in step
 
     def open_all(self) -> dict[str, list[int]]:
-        lost: dict[str, list[int]] = {}
-        for topic, number, state in self._hosted():
-            place = (topic.name, number)
-            readable = self._open(topic, number).log is not None
-            noted = self._disk.checkpoints.get(place)
-            whole = readable and noted is not None and noted[0] <= self._disk.logs[place].log_end
-            if len(state.replicas) > 1 and (self._disk.unclean or not whole):
-                lost.setdefault(topic.topic_id, []).append(number)
-        return lost
+        self._cache.metadata = self._broker.metadata
+        return self._manager.open_all()
 
     def start(self) -> None:
         self._reconcile()
         self._broker.spawn(self._follow_metadata())
-        self._broker.spawn(self._keep_up())
+        self._broker.spawn(self._clean_and_propose())
         for node in self._broker.cluster.voters:
             if node != self._broker.node_id:
                 self._broker.spawn(self._fetch_from(node))
 
-    def _hosted(self) -> list[tuple[Topic, int, PartitionState]]:
-        return [entry for entry in self._broker.metadata.partitions() if self._broker.node_id in entry[2].replicas]
-
-    def _open(self, topic: Topic, number: int) -> Partition:
-        place = (topic.name, number)
-        log = self._disk.logs[place]
-        # Start-up lists every segment, but reads only the last.
-        unreadable = log.is_damaged() and (log.lacks_segment or self._world.random.random() < 0.5)
-
-        def save_checkpoint(synced: int, committed: int) -> None:
-            self._disk.checkpoints[place] = (synced, committed)
-
-        replica = self.replicas[place] = Partition(
-            self._broker.node_id, topic, number, None if unreadable else cast(PartitionLog, log),
-            self._timing.replica_lag, save_checkpoint, self._disk.checkpoints.get(place, (0, 0))[1],
-        )  # fmt: skip
-        if unreadable:
-            replica.note_problem(log.damage())
-        replica.followers.add(cast(threading.Event, self._synced))
-        replica.consumers.add(cast(threading.Event, self._committed))
-        return replica
-
     def _follow_metadata(self) -> Task[None]:
         broker = self._broker
         while True:
-            yield from broker.applied.wait_for(lambda: broker.metadata.layout_index > self._layout, 1.0)
+            yield from broker.applied.wait_for(lambda: broker.metadata.layout_index > self._manager.applied_index, 1.0)
             yield broker.sleep(0, self._world.random.choice([0.005, 0.005, 0.005, 0.4]))  # a thread can be late
-            self._reconcile()
+            self._cache.metadata = broker.metadata  # a snapshot replaces it
+            if self._manager.has_work():
+                self._reconcile()
 
     def _reconcile(self) -> None:
-        for topic, number, state in self._hosted():
-            place = (topic.name, number)
-            replica = self.replicas.get(place) or self._open(topic, number)
-            if state is not replica.state:
-                replica.update(state, self._world.now)
-                self._checker.check(place)
-            if replica.problem is not None and replica.may_start_over():
-                self._say(place, "sets its damaged log aside")
-                self._disk.logs[place] = MemoryLog()
-                self._disk.checkpoints.pop(place, None)
-                self._open(topic, number).update(state, self._world.now)
-                self._checker.check(place)
-        self._layout = self._broker.metadata.layout_index
-        self._roles.set()
-        self._synced.set()
+        self._cache.metadata = self._broker.metadata
+        self._manager.reconcile()
+        for partition in self._partitions.values():
+            self._open[partition.topic.name, partition.number] = partition
+            partition.waiting_followers.add(cast(threading.Event, self._synced))
+            partition.waiting_consumers.add(cast(threading.Event, self._committed))
+        for key in self._open:
+            self._checker.check(key)
+        for signal in (self._roles_changed, self._synced, self._committed):
+            signal.set()
 
-    def _keep_up(self) -> Task[None]:
-        """Apply retention, for which a record counts as one byte, and send the replicas' proposals."""
+    def _clean_and_propose(self) -> Task[None]:
+        """For retention, a record counts as one byte."""
         while True:
             yield self._broker.sleep(self._timing.beat)
-            alive, changes = self._broker.metadata.alive, []
-            for place, replica in self.replicas.items():
-                kept = replica.topic.config.retention_bytes
-                if kept is not None and replica.problem is None and self._world.random.random() < 0.3:
-                    log = self._disk.logs[place]
-                    log.drop_before(min(replica.high_watermark, log.log_end - kept))
-                replica.checkpoint()
-                changes += replica.proposals(alive, self._world.now)
-            if changes:
+            for key, partition in self._open.items():
+                kept = partition.topic.config.retention_bytes
+                if kept is not None and partition.problem is None and self._world.random.random() < 0.3:
+                    log = self._disk.logs[key]
+                    log.drop_before(min(partition.high_watermark, log.log_end - kept))
+            if changes := self._manager.proposals():
                 with contextlib.suppress(MiniKafkaError):
                     yield from self._broker.change("change_partitions", {"changes": changes})
+
+    def _trace(self, event: Event) -> None:
+        if "opened" not in event.facts:
+            self._world.say(f"at broker {self._broker.node_id}, {event.text.partition('. Stop the broker')[0]}")
 
     # Following
 
     def _fetch_from(self, leader: int) -> Task[None]:
         broker = self._broker
         while True:
-            asked = {place: at for place, replica in self.replicas.items() if (at := replica.position(leader))}
+            index, partitions = self._manager.applied_index, dict(self._open)
+            asked = [(key, at) for key, partition in partitions.items() if (at := follower.position(partition, leader))]
             if not asked:
-                yield from self._roles.wait_for(functools.partial(self._has_moved_on, self._layout), 60)
+                yield from self._roles_changed.wait_for(functools.partial(self._has_moved_on, index), 60)
                 continue
-            peer, replicas = broker.cluster.broker(leader), dict(self.replicas)
-            request = functools.partial(peer.partitions.answer_fetch, broker.node_id, self._layout, asked)
-            if self._world.random.random() < broker.cluster.echoes:
-                self._world.after(self._world.random.uniform(0, _LATEST_ECHO), functools.partial(_echo, peer, request))
+            peer = broker.cluster.broker(leader)
+            request = functools.partial(peer.partitions.answer_fetch, broker.node_id, index, asked)
+            if self._world.random.random() < broker.cluster.echoes:  # it comes again, perhaps after we have died
+                echo = functools.partial(peer.spawn, request())
+                self._world.after(self._world.random.uniform(0, _LATEST_ECHO), echo)
             try:
                 answers = yield from broker.call(peer, request, self._timing.replica_lag)
             except MiniKafkaError:
@@ -138,110 +176,72 @@ class Partitions:
                 continue
             while self._disk.stalled_until > self._world.now:
                 yield broker.sleep(0.05, 0.5)
-            for place, answer in answers.items():
-                if replicas[place] is self.replicas[place]:
-                    self._follow(place, asked[place], answer)
+            for row, answer in answers.items():
+                key, position = asked[row]
+                self._follow(key, partitions[key], position, answer)
 
-    def _has_moved_on(self, layout: int) -> bool:
-        return self._layout != layout
+    def _has_moved_on(self, index: int) -> bool:
+        return self._manager.applied_index != index
 
-    def _follow(self, place: Place, asked: FollowerPosition, answer: LeaderAnswer) -> None:
-        log = self._disk.logs[place]
-        start, end = log.log_start, log.log_end
+    def _follow(self, key: Place, partition: Partition, asked: FollowerPosition, answer: LeaderAnswer) -> None:
+        log = self._disk.logs[key]
+        start = log.log_start
         with contextlib.suppress(StorageError):
-            self.replicas[place].follow(asked, answer)
-        if self.replicas[place].has_refused_a_cut:
+            follower.follow(partition, asked, answer)
+        if partition.refused_cut_in == asked.epoch or isinstance(partition.problem, follower.ForkedLogError):
             raise Violation("Replicas Agree", f"broker {self._broker.node_id} is told to cut committed records")
         if log.log_start != start:
-            self._say(place, f"starts over at offset {log.log_start}, where its leader's log starts")
-            self._checker.forgot(place, log.log_start)
-        elif log.log_end < end:
-            self._say(place, f"cuts back from offset {end} to {log.log_end}")
-        self._checker.check(place)
+            self._checker.forgot(key, log.log_start)
+        self._checker.check(key)
 
     # Leading
 
-    def answer_fetch(
-        self, follower: int, layout: int, asked: dict[Place, FollowerPosition]
-    ) -> Task[dict[Place, LeaderAnswer]]:
-        answers: dict[Place, LeaderAnswer] = {}
-        readable: list[tuple[Place, Partition, FollowerPosition]] = []
-        for place, position in asked.items():
-            replica = self.replicas.get(place)
-            if replica is not None and replica.leads_in(position.epoch):
-                before = replica.high_watermark
-                if (correction := replica.note_fetch(follower, position, self._world.now)) is not None:
-                    answers[place] = correction
-                else:
-                    readable.append((place, replica, position))
-                if replica.high_watermark != before:
-                    self._checker.check(place)
-        own_layout = self._layout
+    def answer_fetch(self, node: int, index: int, asked: list[tuple[Place, FollowerPosition]]) -> Task[Answers]:
+        own_index, max_bytes = self._manager.applied_index, self._world.random.choice([2, 100, 100])
+        watermarks = [(key, self._open[key].high_watermark) for key, _ in asked if key in self._open]
+        fetch = ReplicaFetch(node, [(self._open.get(key), at) for key, at in asked], max_bytes, self._world.now)
+        for key, before in watermarks:
+            if self._open[key].high_watermark != before:
+                self._checker.check(key)
+        if (answers := fetch.answer_now()) is not None:
+            return answers
+        seconds = self._timing.follower_poll if index == own_index else _SHORT_POLL
+        yield from self._synced.wait_for(lambda: fetch.has_news() or self._has_moved_on(own_index), seconds)
+        return fetch.read()
 
-        def news() -> bool:
-            more = any(replica.problem is None and replica.has_more_for(at) for _, replica, at in readable)
-            return more or self._layout != own_layout
-
-        if not answers:
-            yield from self._synced.wait_for(news, self._timing.follower_poll if layout == own_layout else _SHORT_POLL)
-        for place, replica, position in readable:
-            if replica.has_more_for(position) or replica.high_watermark != position.high_watermark:
-                try:
-                    if answer := replica.read_for_follower(position, self._world.random.choice([2, 100, 100])):
-                        answers[place] = answer
-                except CorruptLogError as problem:
-                    self._note_damage(place, replica, problem)
-        return answers
-
-    def write(self, place: Place, batch: NewBatch, acks: str) -> Task[int]:
-        replica = self._leader_replica(place)
-        if acks == "all" and replica.topic.config.min_isr > 1 and not replica.has_enough_replicas(self._world.now):
-            raise MiniKafkaError("NOT_ENOUGH_REPLICAS", "too few replicas are keeping up")
-        tenure, [offset] = replica.append([batch], 0)
-        if not isinstance(offset, int):
-            raise MiniKafkaError("STORAGE_ERROR" if isinstance(offset, StorageError) else "OUT_OF_ORDER_SEQUENCE", "")
+    def write(self, key: Place, batch: NewBatch, acks: str) -> Task[int]:
+        """The steps of KafkaBroker.produce, with time passing between them."""
+        partition, world = self._leader_partition(key), self._world
+        appended = partition.append([Write(*key, batch, acks)], world.now, 0)
         yield self._broker.sleep(0.001, 0.03)  # the fsync
-        try:
-            replica.sync()
-        except StorageError as error:
-            raise MiniKafkaError("OUTCOME_UNKNOWN", str(error)) from None
-        self._checker.check(place)
+        appended = partition.sync(appended)
+        self._checker.check(key)
+        deadline, results = world.now + _WRITE_TIMEOUT, appended.results
+        while not partition.is_committed(appended):
+            if given_up := partition.give_up_on(appended, world.now, deadline, stopping=False):
+                results = given_up
+                break
+            yield from self._committed.wait_for(functools.partial(partition.is_committed, appended), 0.5)
+        [offset] = results
+        if isinstance(offset, MiniKafkaError):
+            raise offset
         if acks == "all":
-            committed = functools.partial(replica.is_committed, offset + len(batch.records), tenure)
-            yield from self._committed.wait_for(lambda: committed() or replica.tenure != tenure, _WRITE_PATIENCE)
-            if not committed():
-                raise MiniKafkaError("OUTCOME_UNKNOWN", "the write may or may not survive")
-            self._checker.acknowledged(place, offset, batch)
+            self._checker.acknowledged(key, offset, batch)
         return offset
 
-    def read(self, place: Place, offset: int) -> Task[list[Batch]]:
-        """A consumer's fetch. One from before the log's start begins there."""
+    def read(self, key: Place, offset: int) -> Task[list[Batch]]:
+        """A consumer's fetch. One from outside the log begins at its nearer end."""
         yield from ()
-        replica, log = self._leader_replica(place), self._disk.logs[place]
-        if not replica.knows_high_watermark():
+        partition = self._leader_partition(key)
+        if not partition.knows_high_watermark():
             raise MiniKafkaError("NO_LEADER", "this broker has only just become the leader")
-        try:
-            offset = min(max(offset, log.log_start), log.log_end)
-            return log.read_batches(offset, replica.high_watermark, 100, 100, whole=True)
-        except CorruptLogError as problem:
-            self._note_damage(place, replica, problem)
-            raise MiniKafkaError("CORRUPT_LOG", str(problem)) from None
+        start, _, end = partition.bounds()
+        return cast(
+            list[Batch], partition.read(min(max(offset, start), end), 100, 100, local=False, whole=True).batches
+        )
 
-    def _leader_replica(self, place: Place) -> Partition:
-        replica = self.replicas.get(place)
-        if replica is None or replica.leadership is None:
-            raise MiniKafkaError("NOT_LEADER", f"this broker does not lead {show(place)}")
-        return replica
-
-    def _note_damage(self, place: Place, replica: Partition, problem: CorruptLogError) -> None:
-        if replica.problem is None:
-            self._say(place, "finds that its log is damaged")
-        replica.note_problem(problem)
-
-    def _say(self, place: Place, what: str) -> None:
-        self._world.say(f"{show(place)}: broker {self._broker.node_id} {what}")
-
-
-def _echo(leader: "SimBroker", request: Callable[[], Task[object]]) -> None:
-    """A fetch arrives once more, perhaps from a process that has since died. Nobody hears the answer."""
-    leader.spawn(request())
+    def _leader_partition(self, key: Place) -> Partition:
+        partition = self._open.get(key)
+        if partition is None or partition.leadership is None:
+            raise MiniKafkaError("NOT_LEADER", f"this broker does not lead {show(key)}")
+        return partition

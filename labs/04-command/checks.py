@@ -142,7 +142,7 @@ def only_committed_records_are_shown(t):
         nc.ok("CREATE_TOPIC orders")
         nc.fill("orders", "abc")
         t.say("offsets 3 and 4 reach the leader's log, but are not committed")
-        log = nc.server.broker.leader_replica("orders", 0, time.monotonic() + 5).log
+        log = nc.server.broker.leader_partition("orders", 0, time.monotonic() + 5).log
         log.append_batches([new(3, 2)], log.last_epoch)
         log.sync()
         nc.expect("TAIL orders 0 2", [1, 2], 3)

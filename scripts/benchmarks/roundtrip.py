@@ -13,7 +13,7 @@ from benchmarks.harness import Run, cpu_seconds, expect, running_broker, sample_
 from broker import BrokerConfig, KafkaServer
 from broker.cli.local_cluster import HOST
 from broker.cli.ports import free_ports
-from broker.connection import ClientConnection
+from broker.server import KafkaRequestHandler
 from client import MiniKafkaAdmin, MiniKafkaProducer
 from client.commands import KafkaCommand
 from client.protocol.binary_codec import BinaryClientCodec
@@ -27,7 +27,7 @@ STAGES = {
     "/json/": "decode the request, encode the reply",
     "/storage/": "check, encode, checksum, index and write the batch",
     "/replication/": "leadership and high watermark",
-    "/broker/": "connection, gate, handler and counters",
+    "/broker/": "connection, fair lock, handler and metrics",
 }
 
 
@@ -77,7 +77,14 @@ class Script:
     """Stands in for a socket: it delivers one request at a time."""
 
     def __init__(self, requests: list[bytes]) -> None:
+        self._first_byte = requests[0][:1]
         self._requests = iter(requests)
+
+    def setsockopt(self, *option: int) -> None:
+        pass
+
+    def recv(self, size: int, flags: int) -> bytes:
+        return self._first_byte
 
     def recv_into(self, buffer: memoryview) -> int:
         request = next(self._requests, b"")
@@ -96,8 +103,10 @@ def profile(run: Run, protocol: str, count: int) -> dict[str, float]:
     with KafkaServer(config) as server, MiniKafkaAdmin(server.address) as admin:
         admin.create_topic("t", format=FORMATS[protocol])
         script: Any = Script(requests)
+        server.quota.admit(script)
         with cProfile.Profile() as profiler:
-            ClientConnection(server.broker, script, requests[0][0], None, None, lambda: None).serve()
+            KafkaRequestHandler(script, None, server)
+        server.quota.move(script, None)
         expect(admin.offsets("t", 0)["high_watermark"], count, "records stored")
     calls: dict[str, float] = defaultdict(float)
     for entry in profiler.getstats():

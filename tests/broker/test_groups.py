@@ -53,7 +53,7 @@ def test_a_member_leaves_with_its_connection_even_in_mid_wait(single, talk, conn
     bob.ok("HEARTBEAT g bob")
     bob.send(last_words)
     if last_words.startswith("FETCH"):
-        wait_until(lambda: single.servers[1].broker.replica_manager.polls)
+        wait_until(lambda: single.servers[1].broker.replica_manager.long_polls)
         bob.send("")  # an impatient Enter, behind which the end of input must still be seen
     bob.close()
     wait_until(lambda: members(talk) == ["ann"])
@@ -63,7 +63,7 @@ def test_a_member_leaves_with_its_connection_even_in_mid_wait(single, talk, conn
 def test_what_a_member_types_during_a_wait_is_run_after_it(single, talk):
     talk.ok("JOIN_GROUP g ann orders")
     talk.send("FETCH orders 0 0 wait_ms=600")
-    wait_until(lambda: single.servers[1].broker.replica_manager.polls)
+    wait_until(lambda: single.servers[1].broker.replica_manager.long_polls)
     talk.send("PRODUCE orders 0 typed meanwhile")
     assert (talk.read()["lines"], talk.read()["offset"]) == (0, 0)
 

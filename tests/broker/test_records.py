@@ -10,7 +10,7 @@ from tests.support.disks import FaultyDisk
 
 
 def long_polls(brokers):
-    return len(brokers.servers[1].broker.replica_manager.polls)
+    return len(brokers.servers[1].broker.replica_manager.long_polls)
 
 
 def test_a_record_comes_back_as_it_was_typed(talk):

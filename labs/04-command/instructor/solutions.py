@@ -19,8 +19,8 @@ class reference:
 
     @handles(KafkaCommand.TAIL)
     def tail(session, topic, partition, count, key, local):
-        replica = reads.readable_replica(session.broker, topic, partition, local, session.deadline)
-        start, end = _tail_bounds(reads.bounds(replica), local)
+        replica = session.broker.readable_partition(topic, partition, local, session.deadline)
+        start, end = _tail_bounds(replica.bounds(), local)
         found = []
         for low, high in _windows(start, end, count):
             for batch in reversed(replica.log.read_batches(low, high, high - low, 2**62)):
@@ -45,7 +45,7 @@ class reference:
 
 
 class alternative:
-    """Reads forwards through reads.fetch, and starts again further back until it has enough."""
+    """Reads forwards through KafkaBroker.fetch, and starts again further back until it has enough."""
 
     class KafkaCommand:
         TAIL = (
@@ -67,10 +67,9 @@ class alternative:
             position = first = max(ends["log_start"], stop - reach)
             matches = []
             while position < stop:
-                read = reads.Read(topic, partition, position)
-                reads.fetch(session.broker, [read], 500, 1 << 20, 0, local=local)
-                if read.error:
-                    raise read.error
+                [read] = session.broker.fetch([Read(topic, partition, position)], 500, 1 << 20, local=local)
+                if isinstance(read, MiniKafkaError):
+                    raise read
                 position = read.next_offset
                 for batch in read.batches:
                     rows = enumerate(batch.records())

@@ -10,7 +10,7 @@ class alternative:
             old = self.followers[node]
             moments = [(old.fetched_at, old.leader_end_then), (now, leader_end)]
             caught_up_at = max([old.caught_up_at] + [time for time, end in moments if offset >= end])
-            self.followers[node] = Progress(caught_up_at, offset, now, leader_end)
+            self.followers[node] = FollowerState(caught_up_at, offset, now, leader_end)
 
         def advance_high_watermark(self, leader_end):
             counted = set(self.state.isr).union(self.proposed_isr or []) - {self.state.leader}

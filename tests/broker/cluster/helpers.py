@@ -21,7 +21,7 @@ class Cluster(Brokers):
         node = min(self.servers)
         self.ok(f"CREATE_TOPIC {topic} {options}", node)
         index = self.broker(node).metadata_cache.metadata.layout_index
-        wait_until(lambda: all(self.broker(node).replica_manager.layout_index >= index for node in self.servers))
+        wait_until(lambda: all(self.broker(node).replica_manager.applied_index >= index for node in self.servers))
         return self.partition(topic)["replicas"]
 
     def broker(self, node):

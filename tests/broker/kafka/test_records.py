@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from broker import writes
+from broker import KafkaBroker
 from broker.kafka.errors import Code
 from tests.broker.kafka.wire import NOW, Wire, batch, fetch_request, produce_request, record, unwrap, values, wrap
 from tests.support.brokers import Brokers, wait_until
 
 
 def polls(brokers):
-    return brokers.servers[1].broker.replica_manager.polls
+    return brokers.servers[1].broker.replica_manager.long_polls
 
 
 def write_log_with_gaps(directory):
@@ -36,14 +36,14 @@ def test_a_kafka_record_is_the_same_record_over_netcat(single, wire, name, store
     assert part["high_watermark"] == part["last_stable_offset"] == 2
 
 
-def test_pipelined_writes_are_settled_together_and_a_read_sees_them(wire, name, monkeypatch):
+def test_pipelined_writes_are_made_together_and_a_read_sees_them(wire, name, monkeypatch):
     wire.create(name)
-    settled, settle = [], writes.settle
-    monkeypatch.setattr(writes, "settle", lambda *args: (settled.append(len(args[1])), settle(*args)))
+    calls, produce = [], KafkaBroker.produce
+    monkeypatch.setattr(KafkaBroker, "produce", lambda *args: calls.append(len(args[1])) or produce(*args))
     wire.send(b"".join(produce_request(name, batch(b"%d" % n)) for n in range(3)) + fetch_request(name, {0: 0}))
     assert [wire.parts("Produce")[0]["offset"] for _ in range(3)] == [0, 1, 2]
     assert values(wire.parts("Fetch")[0]) == [b"0", b"1", b"2"]
-    assert settled == [3]
+    assert calls == [3]
 
 
 def test_acks_0_gets_no_response_and_an_error_closes_the_connection(wire, name):

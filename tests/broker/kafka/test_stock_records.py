@@ -100,7 +100,7 @@ def test_a_consumer_passes_gaps_even_at_the_end_of_the_log(tmp_path, library):
         counters = brokers.servers[1].broker.metrics
         with library(brokers.bootstrap, "gaps") as consumer:
             assert [seen.offset for seen in consumer.read(3)] == [0, 5, 9]
-            polls = brokers.servers[1].broker.replica_manager.polls  # it waits only once it has got to the end
+            polls = brokers.servers[1].broker.replica_manager.long_polls  # it waits only once it has got to the end
             wait_until(lambda: consumer.poll() or polls)
             brokers.ok("PRODUCE gaps 0 more")
             assert consumer.read(4)[-1].offset == 20

@@ -6,7 +6,7 @@ from broker.cluster.backups import BackupDetector
 from broker.groups.group import Group
 from broker.metadata import elections, snapshot, tickets
 from broker.metadata.controller import Controller
-from broker.replication import partition
+from broker.replication import follower, partition
 from broker.replication.leadership import Leadership
 from broker.replication.partition import Partition
 from storage.producers import ProducerTable
@@ -39,7 +39,7 @@ def truncates_to_the_watermark(patch):
 @breaks("Replicas Agree", "In-Sync Replicas")
 def exchanges_epochs_only_once(patch):
     """After one correction in an epoch, the follower is taken to agree."""
-    position, follow, corrected = Partition.position, Partition.follow, {}
+    position, follow, corrected = follower.position, follower.follow, {}
 
     def note_correction(self, asked, answer):
         end = self.log.log_end
@@ -51,8 +51,8 @@ def exchanges_epochs_only_once(patch):
         asked = position(self, leader)
         return asked._replace(last_epoch=-1) if asked and corrected.get(self) == asked.epoch else asked
 
-    patch.setattr(Partition, "position", position_without_epoch)
-    patch.setattr(Partition, "follow", note_correction)
+    patch.setattr(follower, "position", position_without_epoch)
+    patch.setattr(follower, "follow", note_correction)
 
 
 @breaks("Replicas Agree", "In-Sync Replicas")
@@ -62,19 +62,19 @@ def never_looks_for_divergence(patch):
 
 @breaks("Acknowledged Records")
 def acknowledges_before_replication(patch):
-    patch.setattr(Partition, "is_committed", lambda self, end, tenure: self.log.synced_end >= end)
+    patch.setattr(Partition, "is_committed", lambda self, appended: self.log.synced_end >= appended.commit_end)
 
 
 @breaks("In-Sync Replicas")
 def reports_unsynced_data(patch):
-    position = Partition.position
+    position = follower.position
 
     def position_at_log_end(self, leader):
         asked = position(self, leader)
         return asked and asked._replace(offset=self.log.log_end)
 
-    patch.setattr(Partition, "position", position_at_log_end)
-    patch.setattr(Partition, "_sync_or_note_problem", lambda self: None)
+    patch.setattr(follower, "position", position_at_log_end)
+    patch.setattr(Partition, "sync_or_set_problem", lambda self: None)
 
 
 @breaks("In-Sync Replicas")
@@ -102,13 +102,13 @@ def ignores_the_epoch_in_a_fetch(patch):
     def in_own_epoch(self, position):
         return position._replace(epoch=self.state.epoch) if self.state else position
 
-    note_fetch, read, follow = Partition.note_fetch, Partition.read_for_follower, Partition.follow
+    note_fetch, read, follow = Partition.note_fetch, Partition.read_for_follower, follower.follow
     patch.setattr(Partition, "leads_in", lambda self, epoch: self.leadership is not None)
     patch.setattr(
         Partition, "note_fetch", lambda self, node, at, now: note_fetch(self, node, in_own_epoch(self, at), now)
     )
     patch.setattr(Partition, "read_for_follower", lambda self, at, limit: read(self, in_own_epoch(self, at), limit))
-    patch.setattr(Partition, "follow", lambda self, at, answer: follow(self, in_own_epoch(self, at), answer))
+    patch.setattr(follower, "follow", lambda self, at, answer: follow(self, in_own_epoch(self, at), answer))
 
 
 @breaks("In-Sync Replicas")

@@ -6,13 +6,17 @@ from collections import defaultdict
 from broker.metadata import placement
 from broker.metadata.records import apply_record
 from broker.metadata.view import ClusterMetadata
+from broker.replication import follower as following
+from broker.replication.messages import Write
 from broker.replication.partition import Partition as Replica
+from broker.replication.proposals import proposals
 from broker.sim.check_metadata import GROUP, MetadataChecker
 from broker.sim.check_records import Disk, RecordChecker
 from broker.sim.log import MemoryLog
 from raft import RaftRecord
 from raft.sim import World
 from storage.batch import NewBatch
+from storage.events import EventLog
 from storage.record import ANONYMOUS, Records
 
 LAG = 3.0
@@ -104,7 +108,7 @@ class Partition(Stage):
         def save(*checkpoint):
             disk.checkpoints[PLACE] = checkpoint
 
-        replica = Replica(node, self.topic, 0, self.log(node), LAG, save, committed)
+        replica = Replica(node, self.topic, 0, self.log(node), LAG, EventLog("broker"), save, committed)
         self.replicas[node] = self.records.disks[node].replicas[PLACE] = replica
 
     def tell(self):
@@ -114,19 +118,20 @@ class Partition(Stage):
         self.records.check(PLACE)
 
     def write(self, node, *values, origin=ANONYMOUS):
-        """Append and sync, a batch for each value. Returns the last one's offset, and the tenure."""
+        """Append and sync, a batch for each value. Returns the last one's offset, and what `is_committed` takes."""
         replica = self.replicas[int(node)]
-        batches = [NewBatch(Records([None], [value.encode()]), origin) for value in values]
-        tenure, offsets = replica.append(batches, 0)
-        replica.sync()
+        writes = [Write(*PLACE, NewBatch(Records([None], [value.encode()]), origin), "1") for value in values]
+        appended = replica.sync(replica.append(writes, self.now, 0))
+        if not isinstance(offset := appended.results[-1], int):
+            raise offset
         self.records.check(PLACE)
-        return offsets[-1], tenure
+        return offset, appended._replace(commit_end=offset + 1)
 
     def fetch(self, node, fate="answered"):
         """One round trip to the broker that this one takes for its leader."""
         follower = self.replicas[int(node)]
         leader = self.replicas[follower.state.leader]
-        asked, end = follower.position(leader.node_id), follower.log.log_end
+        asked, end = following.position(follower, leader.node_id), follower.log.log_end
         answer = leader.note_fetch(follower.node_id, asked, self.now) or leader.read_for_follower(asked, 100)
         self.records.check(PLACE)
         so_far = f"my log ends at {asked.offset}, in epoch {asked.last_epoch}" if asked.offset else "my log is empty"
@@ -134,7 +139,7 @@ class Partition(Stage):
         if answer is not None:
             self.lines.append(f"{leader.node_id}->{node} {_describe(answer)}" + (" (lost)" if fate == "lost" else ""))
             if fate != "lost":
-                follower.follow(asked, answer)
+                following.follow(follower, asked, answer)
         if follower.log.log_end < end:
             self.lines.append(f"  broker {node} cuts back from offset {end} to {follower.log.log_end}")
         self.records.check(PLACE)
@@ -150,7 +155,7 @@ class Partition(Stage):
             self.apply("change_partitions", changes=self.proposals(int(node)))
 
     def proposals(self, node):
-        return self.replicas[node].proposals(self.metadata.alive, self.now)
+        return proposals(self.replicas[node], self.metadata.alive, self.now)
 
     def restart(self, node, suspect=False, keeps=None):
         """`keeps` is how much of its log is left, if that is not all."""

@@ -6,7 +6,9 @@ import pytest
 
 from broker import Timing
 from broker.metadata.controller import Controller
-from broker.replication.partition import ForkedLogError
+from broker.replication import follower
+from broker.replication.follower import ForkedLogError
+from broker.replication.proposals import may_start_over
 from tests.broker.rules.scripted import Partition
 from tests.broker.rules.test_groups import first_verdict
 from tests.broker.rules.test_replication import committed, drop_from_isr
@@ -18,7 +20,7 @@ def with_old_copy(node, size=3, min_isr=2):
     backup = p.back_up(node)
     p.write(1, "b")
     p.catch_up(*p.nodes[1:])
-    p.replicas[1].checkpoint()
+    p.replicas[1].checkpoint(p.log(1).synced_end)
     p.put_back(node, backup)
     return p
 
@@ -29,7 +31,7 @@ def settle(p, *nodes):
         if p.state.leader is not None:
             for node in set(nodes) - {p.state.leader}:
                 for _ in range(3):
-                    if p.replicas[node].position(p.state.leader):
+                    if follower.position(p.replicas[node], p.state.leader):
                         p.fetch(node)
 
 
@@ -109,7 +111,7 @@ def test_a_follower_refuses_to_cut_what_it_knows_was_committed_even_after_a_rest
     old_copy_leads_alone(p)
     p.restart(1)
     assert p.fetch(1).diverging == (0, 1)
-    assert (p.values(1), p.replicas[1].position(2)) == ("a@0 b@0", None)
+    assert (p.values(1), follower.position(p.replicas[1], 2)) == ("a@0 b@0", None)
     settle(p, 1, 2)
     assert (p.state.leader, p.values(2)) == (1, "a@0 b@0")
 
@@ -135,7 +137,7 @@ def test_if_the_old_copy_has_committed_other_records_the_follower_sets_its_own_a
     p.fetch(1)
     assert isinstance(p.replicas[1].problem, ForkedLogError) and p.values(1) == "a@0 b@0"
     p.propose(1)
-    assert (p.state.leader, p.replicas[1].may_start_over()) == (2, True)
+    assert (p.state.leader, may_start_over(p.replicas[1])) == (2, True)
 
 
 def test_an_old_copy_does_not_win_by_the_length_of_a_tail_that_was_never_committed():

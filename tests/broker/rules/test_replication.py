@@ -3,9 +3,11 @@
 import pytest
 
 from broker.metadata.model import DAMAGED
-from broker.replication.partition import LeaderAnswer
+from broker.replication import follower
+from broker.replication.messages import LeaderAnswer, Write
+from broker.replication.proposals import may_start_over
 from broker.sim.log import MemoryLog
-from storage import StorageError
+from client.errors import MiniKafkaError
 from storage.batch import NewBatch
 from storage.record import Origin, Records
 from tests.broker.rules.scripted import LAG, PLACE, Partition
@@ -31,18 +33,18 @@ def drop_from_isr(p, node):
 
 def test_a_write_is_committed_only_when_every_in_sync_replica_has_asked_for_what_follows_it():
     p = Partition()
-    offset, tenure = p.write(1, "a")
+    offset, appended = p.write(1, "a")
     for node in (2, 3, 2):
         p.fetch(node)
-        assert not p.replicas[1].is_committed(offset + 1, tenure)
+        assert not p.replicas[1].is_committed(appended)
     p.fetch(3)
-    assert p.replicas[1].is_committed(offset + 1, tenure)
+    assert p.replicas[1].is_committed(appended)
 
 
 def test_a_leader_neither_serves_nor_commits_what_it_has_not_synced():
     p = Partition(2, min_isr=1)
     drop_from_isr(p, 2)
-    p.replicas[1].append([NewBatch(Records([None], [b"a"]))], 0)
+    p.replicas[1].append([Write(*PLACE, NewBatch(Records([None], [b"a"])), "1")], 0, 0)
     assert p.fetch(2) == LeaderAnswer(high_watermark=0)
 
 
@@ -62,7 +64,8 @@ def test_lag_never_shrinks_the_isr_below_min_isr_and_writes_are_refused_instead(
     p.now += LAG + 1
     p.propose(1)
     assert p.state.isr == (1, 3)
-    assert not p.replicas[1].has_enough_replicas(p.now)
+    write = Write(*PLACE, NewBatch(Records([None], [b"b"])), "all")
+    assert p.replicas[1].append([write], p.now, 0).results[0].code == "NOT_ENOUGH_REPLICAS"
 
 
 def test_the_watermark_waits_for_a_member_that_is_only_proposed():
@@ -127,7 +130,7 @@ def test_a_fetch_from_another_epoch_acknowledges_nothing():
     p = Partition(2)
     p.write(1, "a")
     p.fetch(2)
-    straggler = p.replicas[2].position(1)
+    straggler = follower.position(p.replicas[2], 1)
     p.restart(2, keeps=0)
     assert p.replicas[1].note_fetch(2, straggler, p.now) is None
     assert p.replicas[1].read_for_follower(straggler, 100) is None
@@ -138,11 +141,11 @@ def test_an_answer_from_another_epoch_cuts_nothing():
     p = Partition(2)
     p.write(1, "a")
     p.stall(1)
-    asked = p.replicas[1].position(2)
+    asked = follower.position(p.replicas[1], 2)
     late = p.fetch(1, "lost")
     p.stall(2)
     p.catch_up(2)
-    p.replicas[1].follow(asked, late)
+    follower.follow(p.replicas[1], asked, late)
     assert late.diverging and p.values(1) == "a@0"
 
 
@@ -150,7 +153,7 @@ def test_a_deposed_leader_can_neither_commit_nor_change_the_isr():
     p = committed("a", min_isr=1)
     p.deaf.add(1)
     p.down(1)
-    offset, tenure = p.write(1, "stale")
+    offset, appended = p.write(1, "stale")
     p.write(2, "b")
     p.catch_up(3)
     p.now += LAG + 1
@@ -161,7 +164,7 @@ def test_a_deposed_leader_can_neither_commit_nor_change_the_isr():
     p.tell()
     p.catch_up(1)
     assert p.replicas[1].high_watermark == offset + 1  # but that offset now holds another record
-    assert not p.replicas[1].is_committed(offset + 1, tenure)
+    assert not p.replicas[1].is_committed(appended)
 
 
 def test_a_retry_after_a_failover_gets_its_first_offset_again():
@@ -259,15 +262,15 @@ def test_nothing_is_committed_until_the_suspects_are_struck_off():
 
 def damage(p, node):
     p.log(node).damaged = p.log(node).batches[0]
-    p.replicas[node].note_problem(p.log(node).damage())
+    p.replicas[node].set_problem(p.log(node).damage())
 
 
 def test_a_damaged_leader_steps_down_and_starts_over_only_once_another_leads():
     p = committed("a")
     damage(p, 1)
-    assert not p.replicas[1].may_start_over()
+    assert not may_start_over(p.replicas[1])
     p.propose(1)
-    assert (p.state.leader, p.state.isr, p.replicas[1].may_start_over()) == (2, (2, 3), True)
+    assert (p.state.leader, p.state.isr, may_start_over(p.replicas[1])) == (2, (2, 3), True)
 
 
 def test_a_damaged_log_never_beats_a_whole_one_however_long_it_is():
@@ -293,7 +296,7 @@ def test_a_damaged_log_beats_an_empty_one():
 def test_a_sole_leader_whose_fsync_failed_hands_over_once_a_follower_has_caught_up():
     p = committed("a", size=2, min_isr=1)
     p.log(1).next_sync_fails = True
-    with pytest.raises(StorageError):
+    with pytest.raises(MiniKafkaError, match="an fsync failed"):
         p.write(1, "b")
     p.stall(2)
     p.catch_up(2)

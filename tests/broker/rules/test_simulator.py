@@ -63,7 +63,15 @@ def test_the_runs_meet_every_kind_of_fault_and_recovery():
     faults = ["crashes", "is stopped", "paused", "cut around", "cut from", "loses power", "loses orders", "bit flips"]
     faults += ["fail its fsyncs", "empty one", "copies nothing", "stalls", "leaves"]
     faults += ["gets an old copy", "restored from a backup", "oldest segment"]
-    recoveries = ["cuts back", "starts over", "aside", "new data directory", "are now []", "installs", "timed out"]
+    recoveries = [
+        "cutting back",
+        "starting over",
+        "moved the damaged log",
+        "new data directory",
+        "are now []",
+        "installs",
+        "timed out",
+    ]
     recoveries += ["the logs end at different offsets"]
     assert [sign for sign in [*faults, *recoveries, "lets go", "now has"] if sign not in text] == []
 

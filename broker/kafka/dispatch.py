@@ -1,0 +1,49 @@
+"""From a Kafka request to its handler, and from the handler's response to bytes."""
+
+import logging
+
+from broker.handlers.registry import Outcome, PendingWrite
+from broker.kafka import fetch, group_admin, groups, handshake, metadata, produce, topics  # noqa: F401 (handlers)
+from broker.kafka.codec import KafkaRequest
+from broker.kafka.errors import Code
+from broker.kafka.layout import INT32, Message
+from broker.kafka.session import HANDLERS, PendingResponse
+from client.errors import MiniKafkaError
+from client.protocol.messages import Raw
+
+
+def dispatch_kafka(request: KafkaRequest) -> Outcome:
+    session, broker = request.session, request.session.broker
+    if request.fields is None:  # clients open with their newest ApiVersions, and expect to be told ours in version 0
+        versions = handshake.api_versions(session) | {"error": Code.UNSUPPORTED_VERSION}
+        return _encode(request._replace(version=0), versions)
+    session.version = request.version
+    session.client = request.client
+    session.is_long_poll = bool(request.fields.get("max_wait_ms"))
+    try:
+        if request.api.name not in handshake.BEFORE_TOKEN and (broker.failure or not broker.ready.is_set()):
+            broker.check_ready(session.deadline)
+        response = HANDLERS[request.api.name](session, **request.fields)
+    except MiniKafkaError as error:  # still starting; the client will try another broker
+        session.report_closing(error.message)
+    except Exception:
+        logging.getLogger("broker").exception("Kafka's %s failed", request.api.name)
+    else:
+        if isinstance(response, PendingResponse):
+            return PendingWrite(response.writes, lambda results: _encode(request, response.respond(results)))
+        return _encode(request, response)
+    session.closing = True
+    return None
+
+
+def _encode(request: KafkaRequest, response: Message | None) -> Raw:
+    """`response` is None for a Produce with acks=0, which gets no bytes."""
+    session = request.session
+    if session.failed:
+        session.broker.metrics.add(errors=1)
+        session.failed = False
+    if response is None:
+        return Raw(b"")
+    with session.broker.fair_lock:
+        body = request.api.response.encode(response, request.version)
+    return Raw(b"".join([INT32.encode(4 + len(body)), INT32.encode(request.correlation), body]))

@@ -1,0 +1,42 @@
+"""Socket settings and tricks. None of them changes what is said on a connection."""
+
+import contextlib
+import socket
+
+from broker.runtime.threads import after, remaining
+
+LINGER_SECONDS = 0.5
+
+
+def tune(sock: socket.socket) -> None:
+    """Send each reply at once, and notice a laptop that was shut, which would otherwise hold its thread for ever."""
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3)):
+        if hasattr(socket, name):
+            with contextlib.suppress(OSError):
+                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def receive_now(sock: socket.socket, size: int) -> bytes | None:
+    """Up to `size` bytes that have already arrived. None if there are none, and empty if the connection has ended."""
+    try:
+        sock.setblocking(False)
+        return sock.recv(size)
+    except BlockingIOError:
+        return None
+    except OSError:
+        return b""
+    finally:
+        with contextlib.suppress(OSError):
+            sock.setblocking(True)
+
+
+def linger(sock: socket.socket) -> None:
+    """Closing with input unread sends a reset, which can destroy our last reply before the client has read it."""
+    sock.shutdown(socket.SHUT_WR)
+    deadline = after(LINGER_SECONDS)
+    while timeout := remaining(deadline):
+        sock.settimeout(timeout)
+        if not sock.recv(65536):
+            return
