@@ -7,7 +7,7 @@ import tracemalloc
 
 import pytest
 
-from broker.kafka import connection, layout
+from broker.kafka import dispatch, layout
 from broker.kafka.apis import BY_NAME
 from broker.kafka.batches import Allowance, decode_batch, empty_batch, encode_batches
 from broker.kafka.crc32c import crc32c, crc32c_by_table
@@ -181,7 +181,7 @@ def random_value(rng, kind, version, words=("", "é", "name")):
 @pytest.mark.parametrize("api", BY_NAME.values(), ids=BY_NAME)
 def test_every_layout_reads_what_it_wrote_and_takes_damage_calmly(api):
     rng = random.Random(api.key)
-    assert api.name in connection.HANDLERS
+    assert api.name in dispatch.HANDLERS
     for _ in range(60):
         version, kind = rng.randint(api.oldest, api.newest), rng.choice([api.request, api.response])
         message = random_value(rng, kind, version)
