@@ -73,13 +73,18 @@ class DataDirectory:
     def cluster_id(self) -> str | None:
         return self._identity["cluster_id"] or None
 
+    @property
+    def was_restored(self) -> bool:
+        """Whether it was found to be a backup, and has not joined its cluster again since."""
+        return self.cluster_id is None and "restored" in self._identity
+
     def join_cluster(self, cluster_id: str) -> None:
         if self.cluster_id != cluster_id:
             self._identity = self._save_identity({**self._identity, "cluster_id": cluster_id})
 
     def renew_directory_id(self) -> None:
         """From now on the cluster takes this for a new directory, whose past promises count for nothing."""
-        renewed = {"directory_id": secrets.token_hex(8), "cluster_id": None}
+        renewed = {"directory_id": secrets.token_hex(8), "cluster_id": None, "restored": True}
         self._identity = self._save_identity({**self._identity, **renewed})
 
     def read_note(self, name: str) -> Any:

@@ -45,6 +45,7 @@ class BackupDetector:
         self._heard = self._load()  # by node: its directory's id, and the furthest state heard of
         self._applied = (0, History())  # one value, so that no thread sees an index with the history of another
         self._forked_peers: set[int] = set()
+        self._restored_peers: set[int] = set()  # not yet admitted again
         self.has_had_leader = False
 
     def note_applied(self, metadata: ClusterMetadata) -> None:
@@ -55,6 +56,18 @@ class BackupDetector:
     def papers(self) -> Fields:
         index, history = self._applied
         return {"saved": self._saved_state(), "applied": index, "controllers": history.controllers[-1:]}
+
+    def may_hear(self, node: int, is_admitted: bool, envelope: Fields) -> bool:
+        """A restored node is not heard until it is admitted again, unless too few are left to admit it.
+
+        That happens when a whole running cluster was copied, one node after another. Then the restored nodes may vote,
+        but not stand, so the node with the latest files leads.
+        """
+        if is_admitted or not envelope["restored"]:
+            self._restored_peers.discard(node)
+            return is_admitted
+        self._restored_peers.add(node)
+        return not self._is_majority_without(self._restored_peers) and envelope["message"]["kind"] != "request_vote"
 
     def accepts(self, node: int, directory_id: str, papers: Fields) -> bool:
         """Whether Raft may hear this message. If so, what it says of its sender is remembered first."""
@@ -72,7 +85,8 @@ class BackupDetector:
 
     def greeting(self, to: int) -> Fields:
         index, history = self._applied
-        return {"you_were": self._heard.get(to), "applied": index, "controllers": history.controllers}
+        of_you = {"you_were": self._heard.get(to), "your_directory": self._identity.directory_of(to)}
+        return {**of_you, "applied": index, "controllers": history.controllers}
 
     def check_greeting(self, node: int, greeting: Fields) -> bool:
         """Whether that node shares this one's history. Raises OSError if what it tells us cannot be stored."""
@@ -80,10 +94,18 @@ class BackupDetector:
             return False
         self._forked_peers.discard(node)
         with self._lock:
-            directory_id, remembered = greeting["you_were"] or (None, ())
-            if directory_id == self._data.directory_id and SavedState(*remembered) > self._saved_state():
+            if self._remembers_a_later_state(greeting):
                 self._count_as_wiped(node)
         return True
+
+    def _remembers_a_later_state(self, greeting: Fields) -> bool:
+        """Of this very directory, or in another that was admitted in its place since."""
+        ours = self._identity.claim()
+        admitted_id, admitted_at = greeting["your_directory"] or ours
+        if self._data.cluster_id is not None and admitted_id != ours.directory_id and admitted_at > ours.since:
+            return not self.has_had_leader  # else another process has become this node while we were running
+        directory_id, remembered = greeting["you_were"] or (None, ())
+        return directory_id == ours.directory_id and SavedState(*remembered) > self._saved_state()
 
     def halt_for_fork(self) -> None:
         node, path = self._config.node_id, self._data.path
@@ -114,10 +136,13 @@ class BackupDetector:
             f"node {self._config.node_id} refuses node {node}: the two have committed different changes, which happens "
             f"when some node's directory is restored from a backup"
         )
-        voters = len(self._config.voters)
-        if voters - len(self._forked_peers) <= voters // 2:  # no majority can be on our side
+        if not self._is_majority_without(self._forked_peers):
             self.halt_for_fork()
         return True
+
+    def _is_majority_without(self, nodes: set[int]) -> bool:
+        voters = len(self._config.voters)
+        return voters - len(nodes) > voters // 2
 
     def _load(self) -> dict[int, tuple[str, SavedState]]:
         try:

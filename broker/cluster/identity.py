@@ -65,9 +65,12 @@ class Identity:
         known, directory_id = self._known.get(self._config.node_id), self._data.directory_id
         return known if known and known.directory_id == directory_id else DirectoryInfo(directory_id, 0)
 
+    def directory_of(self, node: int) -> DirectoryInfo | None:
+        return self._known.get(node)
+
     def papers(self) -> Fields:
         """What goes with every Raft message."""
-        return {"cluster_id": self._data.cluster_id, "directory": self.claim()}
+        return {"cluster_id": self._data.cluster_id, "directory": self.claim(), "restored": self._data.was_restored}
 
     def check_papers(self, node: int, papers: Fields) -> DirectoryInfo:
         """The sender's claim, as far as it can be believed. Raises ValueError if the sender is another cluster's.

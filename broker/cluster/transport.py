@@ -81,7 +81,7 @@ class TcpTransport:
             raise ValueError(f"it came from node {node}, but names another sender")
         self._heard[node] = time.monotonic()
         claim = self._identity.check_papers(node, envelope)
-        if not self._identity.accepts(node, claim):
+        if not self._backups.may_hear(node, self._identity.accepts(node, claim), envelope):
             return
         if not self._backups.accepts(node, claim.directory_id, envelope):
             raise ValueError(f"node {node} has another history")

@@ -156,8 +156,14 @@ def _trust_most_complete_log(
     best_member = reports[max(members, key=rank)]
     outsiders = living if without_the_dead else list(reports)
     offers_nothing = best_member.log_end == 0 or best_member.last_epoch == DAMAGED
-    if without_the_dead or not offers_nothing:  # of two logs that end in one epoch, the longer holds the shorter
-        outsiders = [node for node in outsiders if reports[node].last_epoch == best_member.last_epoch]
+
+    def has_all_of_it(position: LogPosition) -> bool:
+        """Of two logs that end in one epoch, the longer holds the shorter. And an old copy must not lead alone."""
+        shows_it_is_old = without_the_dead and position.committed > best_member.log_end
+        return position.last_epoch == best_member.last_epoch or shows_it_is_old
+
+    if without_the_dead or not offers_nothing:
+        outsiders = [node for node in outsiders if has_all_of_it(reports[node])]
     best = max([*members, *outsiders], key=rank)
     trusted = replace(
         state,

@@ -100,6 +100,36 @@ def test_a_restored_node_counts_as_wiped_and_catches_up(cluster, tmp_path, caplo
 
 
 @pytest.mark.slow
+def test_one_backup_can_be_restored_again_and_again(cluster, tmp_path):
+    cluster.stop(2)
+    shutil.copytree(cluster.data_dir(2), tmp_path / "backup")
+    cluster.start(2)
+    for number in range(3):
+        cluster.insist(f"CREATE_TOPIC topic-{number}", 2)
+        cluster.stop()
+        put_back(tmp_path / "backup", cluster.data_dir(2))
+        cluster.start(1, 3, 2)
+        assert len(cluster.ok("LIST_TOPICS", 2)["topics"]) == number + 1
+
+
+@pytest.mark.slow
+def test_a_running_cluster_that_was_copied_node_by_node_starts_from_the_latest_copy(cluster, tmp_path):
+    cluster.create("orders")
+    cluster.write("orders", "a")
+    controller = cluster.controller()
+    for offset, node in enumerate([*others(controller), controller]):
+        for asked in NODES:  # each answers once it has the record itself
+            cluster.ok(f"COMMIT_OFFSET billing orders 0 {offset}", asked)
+        shutil.copytree(cluster.data_dir(node), tmp_path / f"backup-{node}")
+    cluster.stop()
+    for node in NODES:
+        put_back(tmp_path / f"backup-{node}", cluster.data_dir(node))
+    cluster.start(controller, *others(controller))
+    assert cluster.read("orders") == ["a"]
+    assert cluster.ok("FETCH_OFFSET billing orders 0")["next_offset"] == 2
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("goes_on", [0, 40], ids=["at once", "after snapshots"])
 @pytest.mark.parametrize("ending", ["kill", "stop"])
 def test_the_node_that_a_fork_leaves_over_says_so_and_keeps_its_records(tmp_path, ending, goes_on):

@@ -3,8 +3,11 @@
 import pytest
 
 from broker import BrokerConfig
+from broker.cluster.backups import BackupDetector
 from broker.cluster.identity import Identity
 from broker.metadata.model import DirectoryInfo
+from raft import wire
+from raft.messages import RequestVote, VoteReply
 from storage.data_directory import DataDirectory
 from storage.disk import Disk
 
@@ -42,3 +45,16 @@ def test_an_admission_that_we_missed_counts_only_if_it_was_to_our_cluster(data):
     with pytest.raises(ValueError, match="another cluster"):
         hears(identity, "theirs", "new", 9)
     assert hears(identity, "ours", "new", 9)
+
+
+def test_restored_nodes_are_heard_only_if_too_few_are_left_to_admit_them_and_may_never_stand(data):
+    config = BrokerConfig(peers={node: ("127.0.0.1", node) for node in (1, 2, 3)})
+    detector = BackupDetector(config, data, Identity(config, data, print), print, print)
+
+    def hears(node, message, restored=True):
+        return detector.may_hear(node, False, {"restored": restored, "message": wire.encode(message)})
+
+    assert not hears(2, VoteReply(2, 1, True))
+    assert not hears(3, VoteReply(3, 1, True), restored=False)
+    assert hears(3, VoteReply(3, 1, True)) and hears(2, VoteReply(2, 1, True))
+    assert not hears(2, RequestVote(2, 1, 0, 0))

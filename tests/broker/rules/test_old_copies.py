@@ -96,6 +96,22 @@ def test_after_the_wait_a_replica_outside_the_isr_leads_if_it_surely_has_more():
     assert (p.state.leader, p.state.isr) == (3, (1, 2, 3))
 
 
+def test_after_the_wait_an_old_copy_yields_to_a_replica_that_knows_of_later_commits():
+    p = committed("a")
+    backup = p.back_up(2)
+    p.restart(3)
+    p.write(1, "b")
+    p.catch_up(2, 3)
+    p.down(3)
+    p.put_back(2, backup)
+    p.restart(2)
+    p.restart(3)
+    p.down(1)
+    p.propose(2, 3)
+    p.stop_waiting()
+    assert (p.state.leader, p.values(3)) == (3, "a@0 b@1")
+
+
 def old_copy_leads_alone(p):
     p.down(1)
     p.restart(2)
