@@ -1,23 +1,27 @@
 """The broker: a server, and behind it logs that a cluster keeps alike.
 
-    socket -> codec -> KafkaCommand -> handler -> KafkaBroker -> Replica -> PartitionLog -> LogSegment
+    KafkaRequestHandler.handle -> a KafkaCommand's handler -> KafkaBroker -> Partition -> PartitionLog -> LogSegment
 
 As in Kafka, Raft keeps only the metadata, and in-sync replicas keep the records. A single broker is a cluster of one.
-The rules (who leads, what is committed, who owns a partition) are plain objects that are handed events and the time.
-Threads drive them here, and a seeded simulator drives the same objects in tests.
+The rules (who leads, what is committed, who owns a partition) are plain objects that are told what has happened, and
+the time. Threads drive them here, and a seeded simulator drives the same objects in tests.
 
-Read in this order:
+Read in this order, with docs/tour.md:
 
-    server.py, connection.py   a thread a connection; writes are batched on their way in
-    handlers/                  one function a command
-    writes.py, reads.py        the path of a record, in and out
-    broker.py                  the parts put together
-    metadata/                  what the cluster agrees on, and the controller's rules
-    replication/               leaders, followers and the high watermark
-    groups/                    consumer groups
-    cluster/                   the threads and sockets between brokers
-    sim/                       the simulator: try `python3 -m broker.sim --seed 1`
-    dashboard/, kafka/         the web page, and the adapter for stock Kafka clients; both can be skipped
+    server.py      a thread for each connection: read, dispatch, write, answer
+    handlers/      one function for each command
+    broker.py      the locked dict of partitions, `produce` and `fetch`
+    replication/   leaders, followers and the high watermark
+    metadata/      what the cluster agrees on, and the controller's rules
+    cluster/       the threads and sockets between brokers
+    groups/        consumer groups
+
+To look up: config.py has the settings, and runtime/ locks, deadlines and metrics. Off the reading path:
+
+    kafka/         the adapter for stock Kafka clients
+    dashboard/     the web page
+    sim/           the simulator: try `python3 -m broker.sim --seed 1`
+    cli/           the command line, and the launcher of a local cluster
 
 Left out: transactions, quotas, access lists, encryption, and moving replicas or adding brokers to a running cluster.
 """

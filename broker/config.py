@@ -45,6 +45,8 @@ class Timing:
 
 @dataclass(frozen=True, kw_only=True)
 class BrokerConfig:
+    """Immutable, so any thread may read it. Making one raises ValueError if its settings do not go together."""
+
     data_dir: Path | str = "kafka-data"
     host: str = "127.0.0.1"
     port: int = 9092  # 0 takes any free one

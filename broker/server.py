@@ -60,6 +60,7 @@ class KafkaRequestHandler(socketserver.BaseRequestHandler):
     _codec: TextCodec | BinaryCodec | KafkaCodec
     _waiting_since = 0.0  # when the requests that are being answered arrived
     _bytes_in = 0  # received, and not yet counted in the metrics
+    _read_ahead = 0  # bytes that were taken in during long polls, since the last real read
 
     def handle(self) -> None:
         """Read, dispatch, write, answer.
@@ -82,6 +83,7 @@ class KafkaRequestHandler(socketserver.BaseRequestHandler):
             size = self.request.recv_into(buffer)
             self._waiting_since = time.monotonic()
             self._bytes_in += size
+            self._read_ahead = 0
             self._codec.feed(buffer[:size])  # no bytes mean the end of input, and then the codec gives a Close
             while groups := self._decode():
                 yield from groups
@@ -212,12 +214,13 @@ class KafkaRequestHandler(socketserver.BaseRequestHandler):
 
     def _has_hung_up(self) -> bool:
         """Asked during a long poll. The end of input may lie behind whatever was sent meanwhile, so take that in."""
-        while self._bytes_in < 2 * _LARGEST_BUFFER:
+        while self._read_ahead < _LARGEST_BUFFER:
             data = sockets.receive_now(self.request, _SMALLEST_BUFFER)
             if not data:
                 return data is not None
             self._codec.feed(data)
-            self._bytes_in += len(data)
+            self._read_ahead += len(data)
+            self._broker.metrics.add(bytes_in=len(data))
             if data.endswith(b"\x04") and isinstance(self._codec, TextCodec):  # telnet's Ctrl-D
                 return True
         return False

@@ -1,1 +1,8 @@
-"""What the broker's threads share, and which knows nothing of Kafka: deadlines, a fair lock, and metrics."""
+"""What the broker's threads share, and which knows nothing of Kafka.
+
+threads.py           background threads, and deadlines
+fair_lock.py         turns at the CPU-heavy work, so that Raft's thread gets its own
+connection_quota.py  how many clients may be connected
+sockets.py           socket settings
+metrics.py           counts and latencies
+"""

@@ -9,15 +9,15 @@ from broker.runtime.metrics import LATENCY_BOUNDS, Metrics
 def view(uptime_ms, records_in, latency=0.0):
     counters = Metrics()
     counters.add(records_in=records_in, connections=2)
-    counters.observe_latency(latency, records_in)
+    counters.count_replies(records_in, 0, 0, 0, latency)
     return {"counters": counters.read() | {"uptime_ms": uptime_ms}, "latency": counters.read_latency()[0]}
 
 
 def test_a_latency_counts_once_for_each_request_in_the_first_bucket_that_holds_it():
     counters = Metrics()
-    counters.observe_latency(LATENCY_BOUNDS[0], 3)
-    counters.observe_latency(LATENCY_BOUNDS[0] * 1.5, 2)
-    counters.observe_latency(60.0, 1)
+    counters.count_replies(3, 0, 0, 0, LATENCY_BOUNDS[0])
+    counters.count_replies(2, 0, 0, 0, LATENCY_BOUNDS[0] * 1.5)
+    counters.count_replies(1, 0, 0, 0, 60.0)
     buckets, seconds = counters.read_latency()
     assert buckets == [3, 2, *[0] * (len(LATENCY_BOUNDS) - 2), 1]
     assert round(seconds, 4) == 60.0006
@@ -26,9 +26,9 @@ def test_a_latency_counts_once_for_each_request_in_the_first_bucket_that_holds_i
 def test_quantiles_are_estimated_within_their_bucket():
     counters = Metrics()
     assert quantile_ms(counters.read_latency()[0], 0.5) is None
-    counters.observe_latency(0.0007, 80)
-    counters.observe_latency(0.07, 19)
-    counters.observe_latency(60, 1)
+    counters.count_replies(80, 0, 0, 0, 0.0007)
+    counters.count_replies(19, 0, 0, 0, 0.07)
+    counters.count_replies(1, 0, 0, 0, 60)
     buckets = counters.read_latency()[0]
     assert [quantile_ms(buckets, share) for share in (0.4, 0.99, 1)] == [0.75, 100, 10_000]
 
