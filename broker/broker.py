@@ -153,8 +153,8 @@ class KafkaBroker:
                 send_proposals, self.replica_manager, self.metadata_cache, self.controller, timing.beat
             )
             background.repeat("isr", propose, timing.beat / 20)
-        self.data.look_after()
-        background.repeat("disk", self.data.look_after, _CLEAN_EVERY)
+        self.data.check()
+        background.repeat("disk", self.data.check, _CLEAN_EVERY)
         self.ready.set()
         self.metadata_cache.wake()
 

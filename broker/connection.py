@@ -20,7 +20,7 @@ from client.errors import MiniKafkaError
 from client.protocol import binary_codec
 from client.protocol.messages import Close, Event, Raw, Refusal, Reply, Request
 from client.protocol.text_codec import TextCodec
-from storage.segment import NO_GATE, Gate
+from storage.segment import NO_LOCK, CpuLock
 
 _SMALLEST_BUFFER, _LARGEST_BUFFER = 4 << 10, 1 << 20
 _EVENTS_A_TURN = 200  # at the gate
@@ -44,7 +44,7 @@ class ClientConnection:
             binary_codec.BinaryCodec(limit) if first_byte == binary_codec.MAGIC[0] else TextCodec(limit, dashboard_url)
         )
         self._session = Session(broker, self._hung_up)
-        self._gate: Gate = broker.fair_lock
+        self._gate: CpuLock = broker.fair_lock
         self._owed: list[tuple[int, Owed]] = []  # with their correlation ids
         self._staged: list[PendingReply] = []
         self._staged_deadline = 0.0
@@ -161,7 +161,7 @@ class ClientConnection:
 
     def _become_peer(self) -> None:
         self._refusal = None
-        self._gate = NO_GATE  # Raft and heartbeats must not queue behind clients
+        self._gate = NO_LOCK  # Raft and heartbeats must not queue behind clients
         self._codec.max_request_bytes = _PEER_REQUEST_BYTES
         self._on_peer()
         self._pass_faults(delay=False)

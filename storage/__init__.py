@@ -6,20 +6,29 @@ index, and scan. Reading deletes nothing, so any number of consumers can each go
 
 Only the segments are the truth. Indexes and state files are derived, and are rebuilt when they are missing or wrong.
 
-Read in this order:
+Two files hold the whole story:
 
-    record.py, batch.py            what is stored; a batch is stored whole or not at all
-    json_format.py                 the readable format (with record_json.py)
-    segment.py, index.py           reading one file, and finding the place to start
-    writer.py                      appending, shared fsync, and what to do when the disk says no
-    recovery.py                    a torn tail is cut; damage is not
-    state.py, producers.py         epochs and idempotence, remembered from the log itself
-    derived.py, tail.py            keeping all that at hand: in files for closed segments, in memory for the last
-    segments.py, partition_log.py  the pieces put together, and the locks
-    manifest.py, cuts.py           noticing a segment that has gone; keeping what a follower cuts
-    binary_format.py, packed.py    the fast format
-    cleaner.py, compaction.py      retention and compaction
-    tools/                         dump, verify and repair
+    partition_log.py       PartitionLog: offsets, idempotence, rolling, and the fsync that writers share
+    segment.py             LogSegment: one file and its index. A record is written in `append`, and found in `read`
+
+The rest is detail to look up:
+
+    record.py, batch.py    what is stored; a batch is stored whole or not at all
+    formats/               a batch as JSON lines, or as a binary frame
+    index.py               the bytes of an index, and the binary search
+    recovery.py            a half-written line at start: a torn tail is cut, and damage is not
+    state.py, producers.py leader epochs and producers' sequences, remembered from the log itself
+    segments.py            opening a log's directory; adding, replacing and removing segments
+    derived.py             the index and state files of closed segments
+    manifest.py            noticing a segment that has gone
+    truncation.py          how a follower cuts its log back
+    cleaning/              retention and compaction
+    partition_metadata.py  which topic a directory belongs to
+    data_directory.py      a broker's whole directory, and its lock
+    disk.py                all file I/O, which guarded_disk.py checks and system.py fits to each operating system
+    config.py, errors.py   a log's settings, and what can go wrong
+    events.py              what a broker has to tell people
+    tools/, __main__.py    dump, verify and repair
 
 Left out: compression, transactions, memory-mapped indexes and zero-copy reads. So every byte passes through Python,
 where its checksum is checked on each read, and a log takes more disk than Kafka's would. Compaction neither merges

@@ -3,7 +3,6 @@
 import argparse
 import errno
 import io
-import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -110,7 +109,6 @@ def _verify(targets: list[Target], progress: Progress, say: Callable[[str], None
 
 
 def _repair(targets: list[Target], progress: Progress, say: Callable[[str], None]) -> int:
-    logging.getLogger("storage").addHandler(logging.NullHandler())  # repair says what it does in its own words
     for target in targets:
         if target.file is not None and base_offset_of(target.file) is None:
             raise StorageError(f"a broker ignores {target.file}; name it for its first offset, like 0000000000.log")

@@ -3,22 +3,13 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, groupby, repeat
 from typing import ClassVar, NamedTuple
 
 from storage.errors import InvalidRecordError
 from storage.formats.packed import PackedRecords
-from storage.record import (
-    ANONYMOUS,
-    MAX_BATCH_RECORDS,
-    MAX_EPOCH,
-    MAX_NUMBER,
-    NO_PRODUCER,
-    NO_TIMESTAMP,
-    KafkaRecord,
-    Origin,
-    Records,
-)
+from storage.record import ANONYMOUS, KafkaRecord, Origin, Records
 
 
 class NewBatch(NamedTuple):
@@ -27,19 +18,6 @@ class NewBatch(NamedTuple):
     records: Records | PackedRecords
     origin: Origin = ANONYMOUS
     may_start_anywhere: bool = False  # a producer that the log does not know need not start at sequence 0
-
-    def check(self, epoch: int) -> None:
-        """Raise InvalidRecordError for what could be written but never read back."""
-        if not 1 <= len(self.records) <= MAX_BATCH_RECORDS:
-            raise InvalidRecordError(f"a batch holds 1 to {MAX_BATCH_RECORDS} records, not {len(self.records)}")
-        producer, producer_epoch, sequence = self.origin if self.origin.producer != NO_PRODUCER else (0, 0, 0)
-        if not (0 <= epoch <= MAX_EPOCH and 0 <= producer_epoch <= MAX_EPOCH):
-            raise InvalidRecordError(f"an epoch must be from 0 to {MAX_EPOCH}")
-        if not (0 <= producer <= MAX_NUMBER and 0 <= sequence <= MAX_NUMBER):
-            raise InvalidRecordError(f"a producer and a sequence must be from 0 to {MAX_NUMBER}")
-        timestamps = self.records.timestamps if isinstance(self.records, Records) else None  # packed ones are checked
-        if timestamps and not NO_TIMESTAMP <= min(timestamps) <= max(timestamps) <= MAX_NUMBER:
-            raise InvalidRecordError("timestamp must be a whole number of milliseconds since 1970")
 
 
 class Damage(NamedTuple):
@@ -58,23 +36,21 @@ class Parsed(NamedTuple):
     damage: Damage | None = None
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class StoredBatch(ABC):
     """A batch with its offsets, as the checked bytes of one segment format. Its records are decoded only on demand.
 
-    A segment format is a subclass: `JsonBatch` or `BinaryBatch`.
+    A segment format is a subclass: `JsonBatch` or `BinaryBatch`. A batch never changes, so threads may share it.
     """
 
     FORMAT: ClassVar[str]
     SMALLEST_HOLE: ClassVar[int]  # this many zero bytes in a row suggest a lost write, not a flipped bit
 
-    __slots__ = ("data", "offsets", "epoch", "origin", "max_timestamp")
-
-    def __init__(self, data: bytes, offsets: Sequence[int], epoch: int, origin: Origin, max_timestamp: int) -> None:
-        self.data = data
-        self.offsets = offsets  # rising; they have gaps once the log is compacted
-        self.epoch = epoch
-        self.origin = origin
-        self.max_timestamp = max_timestamp
+    data: bytes
+    offsets: Sequence[int]  # rising; they have gaps once the log is compacted
+    epoch: int  # of the leader that gave it its offsets
+    origin: Origin
+    max_timestamp: int
 
     @property
     def next_offset(self) -> int:
@@ -132,7 +108,9 @@ class StoredBatch(ABC):
 
     def runs(self, rows: Sequence[int]) -> list["StoredBatch"]:
         """Like `select`, but as one batch for each run of offsets without a gap."""
-        columns, batches = self.columns(), []
+        columns = self.columns()
+        batches = []
+        # Along such a run, a record's offset and its index in `rows` rise together, so their difference is the same.
         for _, pairs in groupby(enumerate(rows), key=lambda pair: self.offsets[pair[1]] - pair[0]):
             run = [row for _, row in pairs]
             offsets = [self.offsets[row] for row in run]
@@ -152,5 +130,6 @@ class StoredBatch(ABC):
         first = bisect_left(self.offsets, from_offset)
         stop = min(len(self.offsets), first + max_records)
         if len(self.data) > max_bytes:
-            stop = first + max(1, bisect_right(list(accumulate(self.row_sizes()[first:stop])), max_bytes))
+            running_totals = list(accumulate(self.row_sizes()[first:stop]))
+            stop = first + max(1, bisect_right(running_totals, max_bytes))
         return self if stop - first == len(self.offsets) else self.select(range(first, stop))

@@ -13,7 +13,7 @@ MAX_SEGMENT_BYTES = 2 << 30  # the index holds 32-bit positions
 
 @dataclass(frozen=True)
 class LogConfig:
-    """Raises ValueError for a setting that makes no sense."""
+    """A log's settings. They never change, so threads share them. Raises ValueError for one that makes no sense."""
 
     format: str = "json"
     segment_bytes: int = 100_000_000

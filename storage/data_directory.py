@@ -44,6 +44,9 @@ class DataDirectory:
     """Creates or opens `path` for node `node_id`, and locks it. Raises StorageError, with the way out, if it cannot.
 
     Everything in it is to be written through `self.disk`, which tells `on_gone` if the directory goes away.
+
+    Invariant: while this object is open, no other broker uses the directory. It has no lock for threads: each JSON
+    file is replaced whole, and must have one writer at a time.
     """
 
     def __init__(self, path: Path, node_id: int, disk: Disk, on_gone: Callable[[str], None] = lambda why: None) -> None:
@@ -82,24 +85,24 @@ class DataDirectory:
         renewed = {"directory_id": secrets.token_hex(8), "cluster_id": None}
         self._identity = self._save_identity({**self._identity, **renewed})
 
-    def read_note(self, name: str) -> Any:
+    def read_json(self, name: str) -> Any:
         """One of the broker's own JSON files, or None if there is none."""
         path = self.own_path / name
         if not self.disk.exists(path):
             return None
         try:
-            note = json.loads(self.disk.read(path))
+            content = json.loads(self.disk.read(path))
         except (ValueError, RecursionError):
-            note = None
-        if not isinstance(note, dict):
+            content = None
+        if not isinstance(content, dict):
             raise StorageError(f"{path} is damaged; restore it, or remove {self.own_path} to rebuild the metadata")
-        return note
+        return content
 
-    def write_note(self, name: str, note: dict[str, Any]) -> None:
-        data = json.dumps(note, indent=1).encode() + b"\n"
+    def write_json(self, name: str, content: dict[str, Any]) -> None:
+        data = json.dumps(content, indent=1).encode() + b"\n"
         self.disk.with_reserve(lambda: self.disk.write_atomically(self.own_path / name, data))
 
-    def look_after(self) -> None:
+    def check(self) -> None:
         """Call this now and then: it notices a directory that has gone even if nothing is written, and tops up the
         reserve."""
         with contextlib.suppress(OSError):
@@ -110,7 +113,7 @@ class DataDirectory:
         self._lock.release()
 
     def _load_identity(self, node_id: int) -> dict[str, Any]:
-        identity: dict[str, Any] | None = self.read_note("identity.json")
+        identity: dict[str, Any] | None = self.read_json("identity.json")
         if identity is not None:
             if identity.get("format_version") not in (1, FORMAT_VERSION):
                 raise StorageError(
@@ -132,5 +135,5 @@ class DataDirectory:
         return self._save_identity({**fresh, "cluster_id": None})
 
     def _save_identity(self, identity: dict[str, Any]) -> dict[str, Any]:
-        self.write_note("identity.json", identity)
+        self.write_json("identity.json", identity)
         return identity

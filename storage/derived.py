@@ -5,78 +5,111 @@ are missing or wrong.
 """
 
 import contextlib
-import logging
+from collections.abc import Callable
 from pathlib import Path
 from zlib import crc32
 
 from storage.disk import Disk
 from storage.errors import CorruptLogError
-from storage.index import IndexBuilder, OffsetIndex
+from storage.events import EventKind, EventLog
+from storage.index import OffsetIndex
 from storage.producers import ProducerTable
 from storage.segment import LogSegment, base_offsets, segment_path
 from storage.state import LogState, Summary, decode_state, encode_state
 
-log = logging.getLogger("storage")
-
-_CACHED_INDEXES = 4
+_LOADED_INDEXES = 4
 
 
 class DerivedFiles:
-    """`segments` is the log's own list, which changes under us. A `number` is a closed segment's place in it."""
+    """Reads, checks and rebuilds those files for one log.
 
-    def __init__(self, disk: Disk, directory: Path, segments: list[LogSegment], index_interval: int) -> None:
-        self._disk, self._directory, self._segments, self._index_interval = disk, directory, segments, index_interval
+    Invariant: nothing from a file is used before it has been checked against its segment, and only the last few indexes
+    that were needed are in memory. It is part of `LogSegments`, and lives under the same lock. `segments` is that
+    object's own list, and a `number` is a closed segment's index in it.
+    """
+
+    def __init__(
+        self,
+        disk: Disk,
+        directory: Path,
+        segments: list[LogSegment],
+        open_segment: Callable[[int], LogSegment],
+        events: EventLog,
+    ) -> None:
+        self._disk = disk
+        self._directory = directory
+        self._segments = segments
+        self._open_segment = open_segment
+        self._events = events
         self._summaries: dict[LogSegment, Summary] = {}
-        self._indexes: dict[LogSegment, OffsetIndex] = {}
-        self._doubted: set[LogSegment] = set()
+        self._loaded: list[LogSegment] = []  # those whose index is in memory, in the order of loading
+        self._rebuilt: set[LogSegment] = set()
 
     def summary(self, number: int) -> Summary:
         if self._segments[number] not in self._summaries:
             self.state_before(number + 1)
         return self._summaries[self._segments[number]]
 
-    def index(self, number: int) -> OffsetIndex:
+    def load_index(self, number: int) -> None:
+        """Fill in the segment's `index`, from its file if that is right, and else from the segment."""
         segment = self._segments[number]
-        if segment not in self._indexes:
-            expected_crc = self.summary(number).index_crc  # first, since this may itself rebuild the index
-            index = OffsetIndex(segment.base_offset, self.read(segment.index_path))
-            if crc32(index.data) != expected_crc:
-                index = self._rebuild(number, self.state_before(number))
-            self._cache(segment, index)
-        return self._indexes[segment]
+        if segment in self._loaded:
+            return
+        expected_crc = self.summary(number).index_crc  # first, since this may itself rebuild the index
+        index = OffsetIndex(segment.base_offset, self.read(segment.index_path))
+        if crc32(index.data) != expected_crc:
+            index = self._rebuild(number, self.state_before(number)).index
+        if len(self._loaded) >= _LOADED_INDEXES:
+            self.unload_index(self._loaded[0])
+        segment.index = index
+        self._loaded.append(segment)
 
-    def doubt(self, number: int) -> bool:
-        """Rebuild an index that led a read astray, and say whether that worked.
+    def unload_index(self, segment: LogSegment) -> None:
+        segment.index = OffsetIndex(segment.base_offset)
+        if segment in self._loaded:
+            self._loaded.remove(segment)
+
+    def rebuild_once(self, number: int) -> bool:
+        """Rebuild and load an index that led a read astray, and say whether that worked.
 
         Only once a segment: if it is the segment that is damaged, every read would go through all of it again.
         """
         segment = self._segments[number]
-        if segment not in self._doubted:
-            self._doubted.add(segment)
+        if segment not in self._rebuilt:
+            self._rebuilt.add(segment)
             with contextlib.suppress(CorruptLogError):
-                self._cache(segment, self._rebuild(number, self.state_before(number)))
+                segment.index = self._rebuild(number, self.state_before(number)).index
+                self._loaded.append(segment)
                 return True
         return False
 
     def state_before(self, number: int) -> LogState:
         """The log's state where a segment starts: from the nearest good state file, and the segments since."""
-        known, state = number, None
+        known = number
+        state = None
         while known > 0 and (state := self._load_state(known - 1)) is None:
             known -= 1
         state = state or self._state_at_log_start()
         for closed in range(known, number):
-            self._rebuild(closed, state)
+            state = self._rebuild(closed, state).state
         return state
 
-    def save(self, segment: LogSegment, builder: IndexBuilder, state: LogState) -> None:
-        summary = self._summaries[segment] = Summary.of(segment.size, builder)
-        self.write(segment.index_path, bytes(builder.index.data))
+    def save(self, segment: LogSegment, tracked: LogSegment, state: LogState) -> None:
+        """Write both files of `segment`, from an object that has tracked its batches and the state at its end."""
+        index = bytes(tracked.index.data)
+        summary = Summary(segment.size, tracked.next_offset, tracked.max_timestamp, crc32(index), tracked.time_marks)
+        self._summaries[segment] = summary
+        self.write(segment.index_path, index)
         self.write(segment.state_path, encode_state(summary, state))
+
+    def remove(self, segment: LogSegment) -> None:
+        self.forget(segment)
+        segment.remove_derived()
 
     def forget(self, segment: LogSegment) -> None:
         self._summaries.pop(segment, None)
-        self._indexes.pop(segment, None)
-        self._doubted.discard(segment)
+        self._rebuilt.discard(segment)
+        self.unload_index(segment)
 
     def remove_states_before(self, base_offset: int) -> None:
         for base in base_offsets(self._disk, self._directory, ".state"):
@@ -92,11 +125,6 @@ class DerivedFiles:
             return self._disk.read(path)
         except OSError:
             return b""
-
-    def _cache(self, segment: LogSegment, index: OffsetIndex) -> None:
-        if len(self._indexes) >= _CACHED_INDEXES:
-            del self._indexes[next(iter(self._indexes))]
-        self._indexes[segment] = index
 
     def _load_state(self, number: int) -> LogState | None:
         segment = self._segments[number]
@@ -118,31 +146,32 @@ class DerivedFiles:
                     return state
         return LogState(producers=ProducerTable(forgetful=start > 0))
 
-    def _rebuild(self, number: int, state: LogState) -> OffsetIndex:
-        """Read a closed segment through, bringing `state` to its end, and write its derived files anew."""
+    def _rebuild(self, number: int, state: LogState) -> LogSegment:
+        """Read a closed segment through, from the `state` at its start, and write its derived files anew.
+
+        Returns a new object that has tracked it. The log's own is spared a reading that fails halfway.
+        """
         segment = self._segments[number]
-        builder = IndexBuilder(segment.base_offset, self._index_interval)
-        for position, batch in segment.batches():
-            state.note(batch)
-            builder.note(position, batch)
-        self._check_order(number, builder.next_offset)
+        tracked = self._open_segment(segment.base_offset)
+        tracked.size = segment.size
+        tracked.state = state.copy()
+        for position, batch in tracked.batches():
+            tracked.track(position, batch)
+        self._check_order(number, tracked.next_offset)
         stored = decode_state(self.read(segment.state_path))
-        if stored is not None and builder.next_offset < stored[0].next_offset:
-            raise shortened(segment, stored[0])
-        self._indexes.pop(segment, None)
-        self.save(segment, builder, state)
-        log.info("rebuilt the index and state of %s", segment.path)
-        return builder.index
+        if stored is not None and tracked.next_offset < stored[0].next_offset:
+            raise CorruptLogError(segment.path, segment.size, shortened(stored[0]))
+        self.unload_index(segment)
+        self.save(segment, tracked, tracked.state)
+        self._events.info(EventKind.RECOVERY, f"rebuilt the index and state of {segment.path}")
+        return tracked
 
     def _check_order(self, number: int, next_offset: int) -> None:
-        if next_offset > self._segments[number + 1].base_offset:
-            raise overlapping(self._segments[number].path, next_offset, self._segments[number + 1].path)
+        earlier, later = self._segments[number : number + 2]
+        if next_offset > later.base_offset:
+            raise CorruptLogError(later.path, 0, f"{earlier.path.name} already holds offsets up to {next_offset - 1}")
 
 
-def shortened(segment: LogSegment, summary: Summary) -> CorruptLogError:
-    reason = f"it once held offsets up to {summary.next_offset - 1}, and the last of them are gone"
-    return CorruptLogError(segment.path, segment.size, reason)
-
-
-def overlapping(earlier: Path, next_offset: int, later: Path) -> CorruptLogError:
-    return CorruptLogError(later, 0, f"{earlier.name} already holds offsets up to {next_offset - 1}")
+def shortened(summary: Summary) -> str:
+    """What is wrong with a segment that ends before its state file says."""
+    return f"it once held offsets up to {summary.next_offset - 1}, and the last of them are gone"

@@ -6,7 +6,6 @@ fills up, or forgets whatever was not synced. Failures are plain `OSError`s here
 
 import contextlib
 import errno
-import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -23,16 +22,16 @@ def is_out_of_room(error: Exception) -> bool:
 
 
 class AppendFile:
-    """A file open for appending, with no buffer: after a failed write, a buffer would write its leftovers later."""
+    """A file open for appending, with no buffer: after a failed write, a buffer would write its leftovers later.
+
+    One thread writes to it at a time, and another may sync it meanwhile. Each step goes back through the `Disk`, which
+    is where a test makes it fail.
+    """
 
     def __init__(self, disk: "Disk", path: Path) -> None:
         self.path = path
         self._disk = disk
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | system.BINARY_MODE, 0o666)
-
-    @functools.cached_property
-    def inode(self) -> int:
-        return os.fstat(self._descriptor).st_ino
 
     def write(self, data: bytes | memoryview) -> None:
         """Append all of `data`. If this raises, any part of it may have been written."""
@@ -57,7 +56,7 @@ class AppendFile:
 
 
 class Disk:
-    """The real file system."""
+    """The real file system. It keeps no state, so any number of threads may share one."""
 
     # These four do nothing here. A broker's `GuardedDisk` gives them their meaning.
 
@@ -137,7 +136,7 @@ class Disk:
                 os.remove(path)
 
     def overwrite(self, path: Path, data: bytes) -> None:
-        """Write over the start of a file, unsynced. For a note of fixed length, which then is never seen empty."""
+        """Write over the start of a file, unsynced. For content of fixed length, which then is never seen empty."""
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | system.BINARY_MODE, 0o666)
         try:
             os.write(descriptor, data)

@@ -21,7 +21,11 @@ _LOAN_BYTES = 32 << 10  # at a time, so that another program on the same disk ca
 
 
 class GuardedDisk(Disk):
-    """Passes everything on to `disk`. `on_gone` is told, once, if the directory that `own_path` is in goes away."""
+    """Wraps `disk`, and checks before each change that the data directory is still the one that this broker locked.
+
+    Invariant: once the directory that `own_path` is in has gone, nothing more is written, and `on_gone` has been told
+    exactly once. All of a broker's threads share this object. `_reserve_lock` lets one at a time borrow the reserve.
+    """
 
     def __init__(self, disk: Disk, own_path: Path, on_gone: Callable[[str], None]) -> None:
         self._disk = disk
@@ -29,7 +33,8 @@ class GuardedDisk(Disk):
         self._on_gone = on_gone
         self._lock_file = str(own_path / "lock")
         os.utime(self._lock_file)  # now an older copy that is written over it shows too
-        self._stamp = self._stamp_of_lock_file()
+        found = os.stat(self._lock_file)
+        self._stamp = (found.st_ino, found.st_mtime_ns)  # we hold the file open, so no other can be given its inode
         self._giving_up = threading.Lock()
         self._reserve_lock = threading.RLock()
         self._is_lending = False
@@ -37,21 +42,18 @@ class GuardedDisk(Disk):
     # Is the directory still ours?
 
     def check_in_place(self) -> None:
-        if self.is_abandoned or self._stamp_of_lock_file() != self._stamp:
+        try:
+            found = os.stat(self._lock_file)
+            is_ours = (found.st_ino, found.st_mtime_ns) == self._stamp
+        except (FileNotFoundError, NotADirectoryError):
+            is_ours = False
+        if self.is_abandoned or not is_ours:
             self._abandon(self._own_path)
 
     def check_appendable(self) -> None:
         self.check_in_place()
         if self._is_lending:  # the only room is the reserve's
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    def _stamp_of_lock_file(self) -> tuple[int, int] | None:
-        """We hold the file open, so no other can have been given its inode."""
-        try:
-            found = os.stat(self._lock_file)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        return found.st_ino, found.st_mtime_ns
 
     def _abandon(self, gone: Path) -> None:
         reason = f"{gone} was deleted, moved or replaced while the broker was running"
@@ -121,7 +123,7 @@ class GuardedDisk(Disk):
         self.check_in_place()
         self._disk.overwrite(path, data)
 
-    # The rest changes nothing
+    # The rest changes nothing. What only looks up names (`identity`, `exists` and `names`) is simply inherited.
 
     def sync_directory(self, path: Path) -> None:
         self._disk.sync_directory(path)
@@ -132,15 +134,6 @@ class GuardedDisk(Disk):
     def size(self, path: Path) -> int:
         self.check_in_place()  # Raft asks this first when it appends, and would blame the missing file
         return self._disk.size(path)
-
-    def identity(self, path: Path) -> tuple[int, int] | None:
-        return self._disk.identity(path)
-
-    def exists(self, path: Path) -> bool:
-        return self._disk.exists(path)
-
-    def names(self, directory: Path) -> list[str]:
-        return self._disk.names(directory)
 
 
 def _found_room(write: Callable[[], None]) -> bool:

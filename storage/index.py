@@ -8,15 +8,17 @@ import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
-from storage.batch import StoredBatch
-from storage.record import NO_TIMESTAMP
-
 ENTRY = struct.Struct(">II")
 MAX_RELATIVE = 2**32 - 1
-MAX_SCAN = 1 << 20  # an entry at least this often too, or a hundred large records would make a long scan
 
 
 class OffsetIndex:
+    """The entries of one segment, as the same bytes that its `.index` file holds.
+
+    Invariant: offsets and positions both rise from entry to entry. It has no lock. Entries are only ever added at the
+    end, by the thread that appends, so a reader may search it meanwhile. `LogSegment` decides which batches get one.
+    """
+
     def __init__(self, base_offset: int, data: bytes = b"") -> None:
         self.base_offset = base_offset
         self.data = bytearray(data)
@@ -44,44 +46,15 @@ class OffsetIndex:
         after = self._count_up_to(offset)
         return self.entry(after) if after < len(self) else None
 
+    def before(self, offset: int) -> "OffsetIndex":
+        """A copy with only the entries before `offset`."""
+        return OffsetIndex(self.base_offset, bytes(self.data[: self._count_up_to(offset - 1) * ENTRY.size]))
+
     def _count_up_to(self, offset: int) -> int:
         return bisect_right(range(len(self)), offset, key=lambda number: self.entry(number)[0])
 
 
-class IndexBuilder:
-    """Watches a segment's batches go by, in order, and decides which get an entry."""
-
-    def __init__(self, base_offset: int, interval: int) -> None:
-        self.index = OffsetIndex(base_offset)
-        self.next_offset = base_offset
-        self.max_timestamp = NO_TIMESTAMP
-        # Producers choose timestamps, so these do not rise along the log. The greatest one so far does.
-        self.time_marks: list[tuple[int, int]] = []  # (greatest timestamp before this offset, offset)
-        self._interval = interval
-        self._records_since_entry = interval
-        self._last_entry_position = 0
-        self._last_mark_position = 0
-
-    def note(self, position: int, batch: StoredBatch) -> None:
-        """Take in the batch at `position`. It gets an entry if it is the first, or if `interval` records or MAX_SCAN
-        bytes have gone by since the start of the last batch that got one. Every batch also moves `next_offset`, and is
-        shown to `_note_time`."""
-        if self._records_since_entry >= self._interval or position - self._last_entry_position >= MAX_SCAN:
-            self.index.add(batch.offsets[0], position)
-            self._records_since_entry = 0
-            self._last_entry_position = position
-        self._records_since_entry += len(batch.offsets)
-        self.next_offset = batch.next_offset
-        self._note_time(position, batch)
-
-    def _note_time(self, position: int, batch: StoredBatch) -> None:
-        if position - self._last_mark_position >= MAX_SCAN:
-            self.time_marks.append((self.max_timestamp, batch.offsets[0]))
-            self._last_mark_position = position
-        self.max_timestamp = max(self.max_timestamp, batch.max_timestamp)
-
-
 def start_for_time(time_marks: Sequence[Sequence[int]], timestamp: int) -> int:
-    """An offset before which every record is older than `timestamp`."""
-    older = bisect_left(time_marks, timestamp, key=lambda mark: mark[0])
+    """An offset before which every record is older than `timestamp`, by a search of a segment's time index."""
+    older = bisect_left(time_marks, timestamp, key=lambda entry: entry[0])
     return time_marks[older - 1][1] if older else 0

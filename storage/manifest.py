@@ -16,17 +16,19 @@ from typing import NamedTuple
 
 from storage.batch import StoredBatch
 from storage.disk import Disk
-from storage.errors import CorruptLogError
+from storage.errors import CorruptLogError, LostRecordsError
 from storage.segment import BASE_OFFSET, LogSegment, base_offsets, segment_path
 
 MANIFEST_NAME = re.compile(r"manifest-(0|[1-9][0-9]{0,18})\.txt")
 _LINE = re.compile(rf"^({BASE_OFFSET})\.log\r?$".encode(), re.MULTILINE)
+_LOSSES_NAMED = 5
 
 
 class Manifest:
-    """Keeps the file in step with `segments`, which is the log's own list and changes under us.
+    """Keeps the file in step with `segments`, which is the log's own list. It lives under the same lock as that list.
 
-    Only striking out is synced, or can fail. A manifest that lags behind an addition merely knows less.
+    Invariant: the file never names a segment that is gone. So only striking out has to be synced, and only it can fail.
+    A manifest that lags behind an addition merely knows less.
     """
 
     def __init__(self, disk: Disk, directory: Path, segments: list[LogSegment]) -> None:
@@ -40,7 +42,7 @@ class Manifest:
             disk.remove(self._path(end))
 
     def update(self, end: int) -> None:
-        """Note that the log has reached offset `end`, and make up for any write that failed before."""
+        """Record that the log has reached offset `end`, and make up for any write that failed before."""
         try:
             if not self._is_complete:
                 self._disk.write_atomically(self._path(self._end), _lines(self._segments), sync=False)
@@ -119,6 +121,14 @@ def find_losses(disk: Disk, directory: Path, batch_type: type[StoredBatch]) -> l
             text = f"was overwritten by an older copy, which lacks offsets {reached} to {stop - 1}"
             losses.append(Loss(segment_path(directory, base), text))
     return losses
+
+
+def raise_for_losses(disk: Disk, directory: Path, batch_type: type[StoredBatch]) -> None:
+    if losses := find_losses(disk, directory, batch_type):
+        named = [f"{loss.path.name} {loss.text}" for loss in losses[:_LOSSES_NAMED]]
+        if len(losses) > _LOSSES_NAMED:
+            named.append(f"`verify` lists {len(losses) - _LOSSES_NAMED} more")
+        raise LostRecordsError(losses[0].path, 0, "; ".join(named))
 
 
 def _end_of(segment: LogSegment) -> int:

@@ -15,6 +15,8 @@ _KAFKA_SEQUENCE_LIMIT = 2**31  # Kafka's clients wrap to 0 here
 
 
 class Remembered(NamedTuple):
+    """One batch of a producer: how it was numbered, how many records it has, and where in the log it starts."""
+
     producer_epoch: int
     sequence: int
     records: int
@@ -22,6 +24,12 @@ class Remembered(NamedTuple):
 
 
 class ProducerTable:
+    """The last few batches of each producer that has written to one log.
+
+    Invariant: it holds only batches that are in the log, since `check` changes nothing and `update` comes after the
+    write. It is part of a `LogState`, and is changed under the log's write lock.
+    """
+
     def __init__(self, forgetful: bool = False) -> None:
         self.recent: dict[int, list[Remembered]] = {}  # by producer, the one that wrote longest ago first
         self.forgetful = forgetful  # some producer that wrote to this log is no longer in the table
@@ -55,7 +63,7 @@ class ProducerTable:
             f"not {origin.sequence}"
         )
 
-    def note(self, origin: Origin, records: int, offset: int) -> None:
+    def update(self, origin: Origin, records: int, offset: int) -> None:
         """Remember a batch that is now in the log at `offset`, and forget what is too old.
 
         That is a producer's batches of an earlier producer epoch or beyond its last REMEMBERED_BATCHES, and, beyond

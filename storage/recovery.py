@@ -5,38 +5,36 @@ Anything else may be acknowledged data, and is never cut: CorruptLogError names 
 """
 
 import itertools
-import logging
 from pathlib import Path
 
 from storage.batch import Damage
 from storage.disk import is_out_of_room
+from storage.events import EventKind, EventLog
 from storage.formats.json_format import JsonBatch
-from storage.segment import LogSegment, UnreadableTail
-from storage.tail import Tail
-from storage.writer import MAX_UNSYNCED
-
-log = logging.getLogger("storage")
+from storage.segment import MAX_UNSYNCED, LogSegment, UnreadableTail
 
 
-def recover_active(tail: Tail) -> None:
-    """Show `tail` each whole batch from position `tail.start` on, and cut what a crash has torn.
+def recover_active(segment: LogSegment, start: int, events: EventLog) -> None:
+    """Have the segment `track` each whole batch from position `start` on, and cut what a crash has torn.
 
-    Other damage is raised. Finish with `_settle`, which leaves the segment synced and appendable.
+    Other damage is raised. Finish with `_sync_recovered`, which leaves the segment synced and appendable.
     """
-    segment = tail.segment
     try:
-        for position, batch in segment.batches(tail.start):
-            tail.note(position, batch)
+        for position, batch in segment.batches(start):
+            segment.track(position, batch)
     except UnreadableTail as rest:
         if not is_torn(segment, rest.damage):
             raise
+        text = f"recovery: cut a torn tail of {segment.size - rest.whole_up_to} bytes from {segment.path}"
         try:
-            cut_tail(segment, rest.whole_up_to)
+            kept = cut_tail(segment, rest.whole_up_to)
+            events.warning(EventKind.RECOVERY, f"{text}, and kept it as {kept.name}")
         except OSError as error:
             if not is_out_of_room(error):
                 raise
-            _drop_tail(segment, rest.whole_up_to)
-    _settle(segment)
+            segment.truncate(rest.whole_up_to)  # the tail was never acknowledged, and the rest must be served
+            events.warning(EventKind.RECOVERY, f"{text}; the disk has no room for a copy")
+    _sync_recovered(segment)
 
 
 def is_torn(segment: LogSegment, damage: Damage | None) -> bool:
@@ -66,12 +64,7 @@ def cut_tail(segment: LogSegment, position: int) -> Path:
     """
     kept = spare_name(segment, ".torn")
     segment.disk.write_atomically(kept, segment.disk.read(segment.path, position))
-    with segment.disk.open_append(segment.path) as file:
-        file.truncate(position)
-        file.sync()
-    log.warning("recovery: cut a torn tail of %d bytes from %s, and kept it as %s",
-                segment.size - position, segment.path, kept.name)  # fmt: skip
-    segment.size = position
+    segment.truncate(position)
     return kept
 
 
@@ -81,22 +74,12 @@ def spare_name(segment: LogSegment, suffix: str) -> Path:
     return next(name for name in names if not segment.disk.exists(name))
 
 
-def _drop_tail(segment: LogSegment, position: int) -> None:
-    """On a full disk there is no room for a copy. The tail was never acknowledged, and the rest must be served."""
-    with segment.disk.open_append(segment.path) as file:
-        file.truncate(position)
-        file.sync()
-    log.warning("recovery: cut a torn tail of %d bytes from %s; the disk has no room for a copy",
-                segment.size - position, segment.path)  # fmt: skip
-    segment.size = position
-
-
 def _only_zeros_from(segment: LogSegment, position: int) -> bool:
     starts = range(position, segment.size, MAX_UNSYNCED)
     return not any(segment.disk.read(segment.path, start, MAX_UNSYNCED).strip(b"\0") for start in starts)
 
 
-def _settle(segment: LogSegment) -> None:
+def _sync_recovered(segment: LogSegment) -> None:
     """After kill -9, what we just read may still be only in the page cache. Sync it before anyone is told of it."""
     if segment.size:
         with segment.disk.open_append(segment.path) as file:

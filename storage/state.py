@@ -11,14 +11,16 @@ from typing import NamedTuple
 from zlib import crc32
 
 from storage.batch import StoredBatch
-from storage.index import IndexBuilder
 from storage.producers import ProducerTable
 from storage.record import NO_EPOCH, NO_PRODUCER
 
 
 @dataclass
 class EpochHistory:
-    """Where each leader epoch starts in the log. Two replicas compare these to find where they part (KIP-101)."""
+    """Where each leader epoch starts in the log. Two replicas compare these to find where they part (KIP-101).
+
+    It is part of a `LogState`, and is changed under the same lock.
+    """
 
     starts: list[tuple[int, int]] = field(default_factory=list)  # (epoch, first offset), both rising
 
@@ -26,8 +28,9 @@ class EpochHistory:
     def last(self) -> int:
         return self.starts[-1][0] if self.starts else NO_EPOCH
 
-    def note(self, epoch: int, offset: int) -> None:
-        if epoch > self.last:
+    def assign(self, epoch: int, offset: int) -> None:
+        """Record that `epoch` starts at `offset`, unless it has started already."""
+        if not self.starts or epoch > self.starts[-1][0]:
             self.starts.append((epoch, offset))
 
     def end_of(self, epoch: int, log_end: int) -> tuple[int, int]:
@@ -39,13 +42,20 @@ class EpochHistory:
 
 @dataclass
 class LogState:
+    """What a log must know to judge the next append: its leader epochs, and its producers' latest batches.
+
+    Invariant: it follows from the batches alone, so a restart, and every replica, arrives at the same. It has no lock;
+    only the thread that holds the log's write lock changes it.
+    """
+
     epochs: EpochHistory = field(default_factory=EpochHistory)
     producers: ProducerTable = field(default_factory=ProducerTable)
 
-    def note(self, batch: StoredBatch) -> None:
-        self.epochs.note(batch.epoch, batch.offsets[0])
+    def update(self, batch: StoredBatch) -> None:
+        """Take in the log's next batch."""
+        self.epochs.assign(batch.epoch, batch.offsets[0])
         if batch.origin.producer != NO_PRODUCER:
-            self.producers.note(batch.origin, len(batch.offsets), batch.offsets[0])
+            self.producers.update(batch.origin, len(batch.offsets), batch.offsets[0])
 
     def copy(self) -> "LogState":
         producers = ProducerTable(self.producers.forgetful)
@@ -60,11 +70,7 @@ class Summary(NamedTuple):
     next_offset: int
     max_timestamp: int
     index_crc: int
-    time_marks: list[tuple[int, int]]
-
-    @classmethod
-    def of(cls, size: int, builder: IndexBuilder) -> "Summary":
-        return cls(size, builder.next_offset, builder.max_timestamp, crc32(builder.index.data), builder.time_marks)
+    time_marks: list[tuple[int, int]]  # the time index: see `LogSegment.track`
 
 
 def encode_state(summary: Summary, state: LogState) -> bytes:

@@ -1,8 +1,10 @@
 """Everything about files that differs between Linux, macOS and Windows."""
 
 import contextlib
+import errno
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 if sys.platform == "win32":
@@ -16,21 +18,24 @@ else:
     BINARY_MODE = 0
 
 
-def sync_file(descriptor: int) -> None:
-    """Return only when the file's bytes would survive a power cut."""
-    if sys.platform == "linux":
-        os.fdatasync(descriptor)
-    elif sys.platform == "darwin":
-        import errno
-
+def _full_fsync(descriptor: int) -> None:
+    """On macOS a plain fsync stops at the drive's cache. Network and FAT volumes have nothing stronger, though."""
+    if sys.platform == "darwin":
         try:
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # plain fsync stops at the drive's cache there
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
         except OSError as error:
             if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):
                 raise
-            os.fsync(descriptor)  # network and FAT volumes have nothing stronger
-    else:
-        os.fsync(descriptor)
+    os.fsync(descriptor)
+
+
+# Returns only when the file's bytes would survive a power cut. Linux can do that without syncing the file's times.
+sync_file: Callable[[int], None]
+if sys.platform == "linux":
+    sync_file = os.fdatasync
+else:
+    sync_file = _full_fsync
 
 
 def sync_directory(path: Path) -> None:

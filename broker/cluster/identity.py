@@ -99,7 +99,7 @@ class Identity:
             with self._lock, contextlib.suppress(OSError):  # on a full disk: learn it from the next message instead
                 if self._is_news(node, directory):
                     old, known = self._known.get(node), {**self._known, node: directory}
-                    self._data.write_note(_NOTE, {str(node): info for node, info in sorted(known.items())})
+                    self._data.write_json(_NOTE, {str(node): info for node, info in sorted(known.items())})
                     if old is not None and old.directory_id != directory.directory_id and node in self._heard:
                         self._on_replaced(node)
                     self._known = known
@@ -115,7 +115,7 @@ class Identity:
 
 def _load_directories(data: DataDirectory) -> dict[int, DirectoryInfo]:
     try:
-        stored = data.read_note(_NOTE) or {}
+        stored = data.read_json(_NOTE) or {}
         return {int(node): DirectoryInfo(str(name), int(since)) for node, (name, since) in stored.items()}
     except (StorageError, ValueError, TypeError, OverflowError):
         raise StorageError(f"{data.own_path / _NOTE} is damaged; delete it, and the metadata fills it in") from None

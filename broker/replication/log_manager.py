@@ -19,8 +19,15 @@ from broker.metadata.names import name_problem
 from storage import LogConfig, PartitionLog, StorageError
 from storage.data_directory import OWN_DIRECTORY, DataDirectory
 from storage.manifest import MANIFEST_NAME
-from storage.marks import MARK_FILE, REPAIRED_FILE, Mark, detect_format, read_mark, write_mark
-from storage.segment import Gate, base_offsets
+from storage.partition_metadata import (
+    METADATA_FILE,
+    REPAIRED_FILE,
+    PartitionMetadata,
+    detect_format,
+    read_partition_metadata,
+    write_partition_metadata,
+)
+from storage.segment import CpuLock, base_offsets
 
 log = logging.getLogger("broker")
 
@@ -30,7 +37,7 @@ _UNSYNCED_NOTE = "unsynced.json"  # is there while logs may hold writes that a p
 
 
 class LogManager:
-    def __init__(self, config: BrokerConfig, data: DataDirectory, gate: Gate) -> None:
+    def __init__(self, config: BrokerConfig, data: DataDirectory, gate: CpuLock) -> None:
         self._config, self._data, self._disk, self._gate = config, data, data.disk, gate
         self._unclean = self._disk.exists(data.own_path / _UNSYNCED_NOTE)
 
@@ -71,7 +78,7 @@ class LogManager:
 
     def note_running(self) -> None:
         if self._config.clustered and not self._config.fsync:
-            self._data.write_note(_UNSYNCED_NOTE, {"fsync": "never"})
+            self._data.write_json(_UNSYNCED_NOTE, {"fsync": "never"})
 
     def note_registered(self) -> None:
         """The cluster has now been told of any doubt about the last run."""
@@ -89,13 +96,13 @@ class LogManager:
     def open(self, topic: Topic, number: int, deleted: dict[str, str]) -> PartitionLog:
         """Open or create a partition's log. Raises StorageError or CorruptLogError."""
         path, config = self.path(topic.name, number), topic.config
-        ours = Mark(str(self._data.cluster_id), topic.topic_id, config.format)
+        ours = PartitionMetadata(str(self._data.cluster_id), topic.topic_id, config.format)
         try:
             self.finish_deletion(topic.name, number, deleted)
-            if read_mark(self._disk, path) != ours:
+            if read_partition_metadata(self._disk, path) != ours:
                 if self._disk.exists(path) and base_offsets(self._disk, path):
                     self._check_adoptable(path, topic)
-                write_mark(self._disk, path, ours)
+                write_partition_metadata(self._disk, path, ours)
         except OSError as error:
             raise StorageError(f"cannot create {path}: {error.strerror or error}") from error
         settings = {name: value for name, value in vars(config).items() if name not in ("replicas", "min_isr")}
@@ -156,11 +163,11 @@ class LogManager:
         """Remove the directory if it is a deleted topic's. The mark goes last, or a crash would leave it to be
         adopted."""
         path = self.path(name, number)
-        mark = read_mark(self._disk, path)
+        mark = read_partition_metadata(self._disk, path)
         if mark is None or mark.cluster_id != self._data.cluster_id or deleted.get(mark.topic_id) != name:
             return
         for file in self._disk.names(path):
-            if file != MARK_FILE:
+            if file != METADATA_FILE:
                 self._disk.remove(path / file)
         self._disk.sync_directory(path)
         self._disk.remove(path)

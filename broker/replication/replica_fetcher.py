@@ -14,7 +14,7 @@ from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
 from client.protocol.messages import Reply
 from storage import CorruptLogError, OffsetOutOfRangeError, StorageError
-from storage.segment import Gate
+from storage.segment import CpuLock
 
 log = logging.getLogger("broker")
 
@@ -31,7 +31,7 @@ class ReplicaFetcher:
         config: BrokerConfig,
         replicas: ReplicaManager,
         peers: Peers,
-        gate: Gate,
+        gate: CpuLock,
         stopping: threading.Event,
     ) -> None:
         self._leader, self._timing, self._replicas, self._peers = leader, config.timing, replicas, peers

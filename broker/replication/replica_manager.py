@@ -13,7 +13,7 @@ from broker.replication.log_manager import LogManager
 from broker.replication.partition import Partition
 from broker.runtime.threads import after, remaining
 from storage import CorruptLogError, StorageError
-from storage.marks import REPAIRED_FILE
+from storage.partition_metadata import REPAIRED_FILE
 
 log = logging.getLogger("broker")
 

@@ -78,7 +78,7 @@ class MemoryLog:
         for batch in batches:
             if batch.next_offset > self.log_end:
                 self.batches.append(batch)
-                self._state.note(cast(StoredBatch, batch))
+                self._state.update(cast(StoredBatch, batch))
                 self.log_end = batch.next_offset
 
     def sync(self) -> None:
@@ -128,7 +128,7 @@ class MemoryLog:
         """Retention. As on disk, the epochs and producers of what is dropped are remembered."""
         while self.batches and self.batches[0].next_offset <= offset:
             batch = self.batches.pop(0)
-            self._state_at_start.note(cast(StoredBatch, batch))
+            self._state_at_start.update(cast(StoredBatch, batch))
             self.log_start = batch.next_offset
 
     def recover(self, end: int) -> None:

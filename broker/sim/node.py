@@ -79,10 +79,10 @@ class Directory:
             raise Violation("Backups Recognised", f"{self.directory_id} is taken for a backup, and is none")
         self.directory_id, self.cluster_id, self.restored = f"{self.directory_id}-restored", None, False
 
-    def read_note(self, name: str) -> Fields | None:
+    def read_json(self, name: str) -> Fields | None:
         return self.notes.get(name)
 
-    def write_note(self, name: str, note: Fields) -> None:
+    def write_json(self, name: str, note: Fields) -> None:
         self.notes[name] = note
 
 

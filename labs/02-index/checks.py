@@ -7,8 +7,10 @@ from common.batches import new, offsets_in, stored
 from common.disks import WatchedDisk
 from labkit import check
 
-from storage import LogConfig, PartitionLog
-from storage.index import MAX_RELATIVE, MAX_SCAN, IndexBuilder, OffsetIndex
+from storage import LogConfig, LogSegment, PartitionLog
+from storage.formats.json_format import JsonBatch
+from storage.index import MAX_RELATIVE, OffsetIndex
+from storage.segment import MAX_SCAN, find_segment
 
 
 def index_of(t, base_offset, entries):
@@ -21,14 +23,20 @@ def entries_of(index):
     return [index.entry(number) for number in range(len(index))]
 
 
+def empty_segment(t, base_offset, interval):
+    directory = t.directory()
+    (directory / f"{base_offset:010d}.log").touch()
+    return LogSegment(WatchedDisk(), directory, base_offset, JsonBatch, index_interval=interval)
+
+
 def built(t, interval, *batches):
     """Each batch is (position, first offset, records)."""
-    builder = IndexBuilder(batches[0][1], interval)
+    segment = empty_segment(t, batches[0][1], interval)
     t.say(f"an entry is wanted every {interval} records")
     for position, first, count in batches:
-        t.say(f"note: offsets {first} to {first + count - 1} are at byte {position}")
-        builder.note(position, stored(first, count))
-    return builder
+        t.say(f"track: offsets {first} to {first + count - 1} are at byte {position}")
+        segment.track(position, stored(first, count))
+    return segment
 
 
 def segments_in(directory):
@@ -110,26 +118,27 @@ def the_index_is_sparse(t):
 
 
 @check(5)
-def the_builder_follows_the_end_of_the_log(t):
-    """Every batch moves `next_offset` on and goes to `_note_time`, whether it gets an entry or not."""
-    builder = IndexBuilder(10, 100)
-    for position, first, count, timestamp, greatest in [(0, 10, 2, 50, 50), (200, 17, 3, 90, 90), (500, 20, 1, 70, 90)]:
-        t.say(f"note: offsets {first} to {first + count - 1}, stamped {timestamp}")
-        builder.note(position, stored(first, count, timestamp=timestamp))
-        t.equal("next_offset", builder.next_offset, first + count)
-        t.equal("max_timestamp", builder.max_timestamp, greatest)
+def an_append_writes_its_entries_to_the_index_file(t):
+    """The entries that `append` gets from `_index_batch` point at the starts of batches in the file."""
+    segment, batches = empty_segment(t, 10, 4), [stored(10, 3), stored(13, 2), stored(15, 1)]
+    t.say("with an entry wanted every 4 records, offsets 10 to 12, 13 to 14, and 15 are appended in one call")
+    segment.append(batches)
+    segment.close_file()
+    third = len(batches[0].data) + len(batches[1].data)
+    t.require(segment.index_path.exists(), "no entry was added to the index")
+    t.equal("the index file", entries_of(OffsetIndex(10, segment.index_path.read_bytes())), [(10, 0), (15, third)])
 
 
 @check(10)
 def a_segment_is_found_by_its_name(t):
-    """number_holding gives the last segment that starts at or before an offset, or the first if none does."""
+    """find_segment gives the last segment that starts at or before an offset, or the first if none does."""
     directory = t.directory()
     for first in (100, 110, 120):
         (directory / f"{first:010d}.log").write_bytes(stored(first, 10).data)
     t.say("three segments start at 100, 110 and 120")
     with PartitionLog(directory, disk=WatchedDisk()) as log, log.segments() as segments:
         for offset, number in [(105, 0), (109, 0), (110, 1), (119, 1), (120, 2), (999, 2), (100, 0), (99, 0)]:
-            t.equal(f"number_holding({offset})", segments.number_holding(offset), number)
+            t.equal(f"find_segment(segments, {offset})", find_segment(segments.all, offset), number)
 
 
 @check(15)

@@ -9,7 +9,7 @@ from storage.batch import NewBatch
 from storage.formats.json_format import JsonBatch
 from storage.record import Records
 from storage.recovery import cut_tail
-from storage.writer import MAX_UNSYNCED
+from storage.segment import MAX_UNSYNCED
 
 SEGMENT = "0000000000.log"
 FORMATS = ("json", "binary")
@@ -68,8 +68,8 @@ def a_whole_log_is_read_and_left_alone(t):
 
 
 @check(5)
-def recovery_resumes_where_the_tail_starts(t):
-    """Recovery reads from `tail.start`. After a truncation that is not 0, and all before it has been seen already."""
+def recovery_resumes_where_it_is_told_to(t):
+    """Recovery reads from `start`. After a truncation that is not 0, and all before it has been seen already."""
     disk = WatchedDisk()
     with PartitionLog(t.directory(), LogConfig("binary"), disk=disk) as log:
         t.say("a follower's log of 40 records, each of 100 kB, is cut back to offset 35")

@@ -37,7 +37,7 @@ class Partition:
         self.t.equal("the verdict", _shown(verdict), _shown(expected))
         if verdict is None:
             self.t.say(f"  they are appended at offset {self.end}")
-            self.table.note(origin, records, self.end)
+            self.table.update(origin, records, self.end)
             self.end += records
 
 
@@ -80,7 +80,7 @@ def sequences_count_records_from_zero(t):
     partition.send(1, 1, SequenceError)
     partition.send(4, 1, SequenceError)
     partition.send(0, 1, None, producer=8)
-    t.say("check alone is called for sequence 3; the write then fails, so note is not called")
+    t.say("check alone is called for sequence 3; the write then fails, so update is not called")
     partition.table.check(Origin(7, 0, 3), 2)
     partition.send(3, 2, None)
     partition.send(5, 1, None)

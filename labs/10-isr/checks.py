@@ -39,7 +39,7 @@ class Leader:
 def end_of_epoch(epochs):
     history = EpochHistory()
     for offset, epoch in enumerate(epochs):
-        history.note(epoch, offset)
+        history.assign(epoch, offset)
     return lambda epoch: history.end_of(epoch, len(epochs))
 
 

@@ -5,21 +5,23 @@ follower that is in sync (KAFKA-5634).
 """
 
 import contextlib
-import logging
 from collections.abc import Callable
 
 from storage.cleaning.compaction import Compactor, Interrupted
 from storage.errors import InvalidRecordError, StorageError
+from storage.events import EventKind
 from storage.partition_log import PartitionLog
-from storage.segments import Segments
-
-logger = logging.getLogger("storage")
+from storage.segments import LogSegments
 
 RETRY_MS = 10_000  # after a failure: on a full disk, each try would fill the little room that appends could use
 
 
 class Cleaner:
-    """For one thread at a time. Appends, reads, truncation and `close` may all go on meanwhile."""
+    """Applies one log's retention and compaction settings, each time that the broker calls `clean`.
+
+    Invariant: it removes nothing at or past the high watermark. One thread uses it at a time, under the log's
+    `cleaning` lock. It holds the segments only for short steps, so appends, reads and truncation go on meanwhile.
+    """
 
     def __init__(self, log: PartitionLog) -> None:
         self._log = log
@@ -28,14 +30,14 @@ class Cleaner:
 
     def clean(self, high_watermark: int, now_ms: int, should_stop: Callable[[], bool]) -> None:
         """Do what is due. Raises StorageError or CorruptLogError; then nothing is lost, and it may be called again."""
-        log, config = self._log, self._log.config
+        log = self._log
         with log.cleaning:
             if log.closed or log.failure:
                 return
             try:
-                if config.retention_ms is not None or config.retention_bytes is not None:
+                if log.config.retention_ms is not None or log.config.retention_bytes is not None:
                     self._retain(high_watermark, now_ms, should_stop)
-                if config.cleanup == "compact":
+                if log.config.cleanup == "compact":
                     self._compact(high_watermark, now_ms, should_stop)
             except StorageError:
                 if not log.closed:  # else its topic was deleted under us, which is no failure
@@ -54,7 +56,8 @@ class Cleaner:
     def _retain(self, high_watermark: int, now_ms: int, should_stop: Callable[[], bool]) -> None:
         while not should_stop():
             with self._log.segments() as segments:
-                oldest, is_active = segments.all[0], len(segments.all) == 1
+                oldest = segments.all[0]
+                is_active = len(segments.all) == 1
                 end = self._log.log_end if is_active else segments.all[1].base_offset
                 if end > high_watermark or end == oldest.base_offset:
                     return
@@ -63,16 +66,18 @@ class Cleaner:
                     return
                 if not is_active:
                     segments.remove_first()
-                    logger.info("retention: deleted %s, %s; the log now starts at offset %d", oldest.path, reason, end)
+                    text = f"retention: deleted {oldest.path}, {reason}; the log now starts at offset {end}"
+                    self._log.events.info(EventKind.CLEANING, text)
             if is_active:
                 self._log.roll()  # the next turn looks at it again, in case a record came in just now
 
-    def _why_oldest_must_go(self, segments: Segments, now_ms: int) -> str | None:
-        retention_ms, retention_bytes = self._log.config.retention_ms, self._log.config.retention_bytes
+    def _why_oldest_must_go(self, segments: LogSegments, now_ms: int) -> str | None:
+        retention_ms = self._log.config.retention_ms
+        retention_bytes = self._log.config.retention_bytes
         if retention_bytes is not None and len(segments.all) > 1:
             rest = sum(segment.size for segment in segments.all[1:])
             if rest >= retention_bytes:
                 return f"as the {rest} bytes after it are enough for retention_bytes={retention_bytes}"
-        if retention_ms is not None and segments.max_timestamp(0) < now_ms - retention_ms:
+        if retention_ms is not None and segments.summary(0).max_timestamp < now_ms - retention_ms:
             return f"as all its records are older than retention_ms={retention_ms}"
         return None

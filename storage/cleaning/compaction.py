@@ -9,19 +9,16 @@ recognises the same retries as one that copied it whole.
 """
 
 import contextlib
-import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
 from storage.batch import StoredBatch
-from storage.index import IndexBuilder
+from storage.events import EventKind
 from storage.partition_log import PartitionLog
 from storage.record import NO_PRODUCER
-from storage.segment import LogSegment
-from storage.segments import Segments
-
-logger = logging.getLogger("storage")
+from storage.segment import LogSegment, find_segment
+from storage.segments import LogSegments
 
 MAX_KEYS = 200_000  # in one round, give or take a batch. If more are new, further rounds follow.
 SMALL_LOG = 4 << 20  # a larger log waits until half of it is new, or each roll would cost a reading of all of it
@@ -36,7 +33,7 @@ class Interrupted(Exception):
 
 @dataclass
 class Survivors:
-    """The rule for what stays."""
+    """The rule for what stays, and what one round of compaction has learned in order to apply it."""
 
     epoch_starts: set[int]
     remembered: set[int]  # the first offsets of the batches in the producer table
@@ -73,29 +70,37 @@ def _short(key: bytes) -> bytes:
 
 
 class Compactor:
+    """Runs the rounds for one log, and remembers between them how far it has got.
+
+    Invariant: a segment is swapped whole or not at all, and never after a truncation that the round has not seen. It
+    runs on the `Cleaner`'s thread, and takes the log's segments for one short step at a time.
+    """
+
     def __init__(self, log: PartitionLog) -> None:
         self._log = log
         self._compacted_to = 0  # the keys before this offset have been through a round
         self._goal = 0  # where the rounds that are under way will end
         self._spared: set[int] = set()
-        self._cuts = 0
+        self._truncations = 0
         self._should_stop: Callable[[], bool] = lambda: False
 
     def compact(self, high_watermark: int, should_stop: Callable[[], bool]) -> None:
         """Run one round, if one is due."""
         self._should_stop = should_stop
         with self._log.segments() as segments:
-            if segments.cuts != self._cuts:
-                self._cuts, self._compacted_to, self._goal, self._spared = segments.cuts, 0, 0, set()
-            count = segments.number_holding(high_watermark)  # so many segments lie wholly below it
+            if segments.truncations != self._truncations:
+                self._truncations = segments.truncations  # what we knew may be gone, so start over
+                self._compacted_to = self._goal = 0
+                self._spared = set()
+            count = find_segment(segments.all, high_watermark)  # so many segments lie wholly below it
             end = segments.all[count].base_offset
             if count == 0 or end <= self._compacted_to:
                 return
             cleanable = segments.all[:count]
-            new = cleanable[segments.number_holding(self._compacted_to) :]
+            new = cleanable[find_segment(segments.all, self._compacted_to) :]
             if self._compacted_to >= self._goal and _size(cleanable) > max(SMALL_LOG, 2 * _size(new)):
                 return
-            state = segments.state_before(count)
+            state = segments.derived.state_before(count)
         self._goal = end
         survivors = Survivors(
             {offset for _, offset in state.epochs.starts},
@@ -106,10 +111,11 @@ class Compactor:
         for segment in cleanable:
             if segment.base_offset < learned_to and self._would_change(segment, survivors):
                 self._rewrite(segment, survivors)
-        self._compacted_to, self._spared = learned_to, survivors.spared
+        self._compacted_to = learned_to
+        self._spared = survivors.spared
 
     def _learn(self, new: list[LogSegment], survivors: Survivors) -> int | None:
-        """Note the latest offset of each new key. If there are too many, return the offset at which that stopped."""
+        """Learn the latest offset of each new key. If there are too many, return the offset at which that stopped."""
         for segment in new:
             for batches in self._steps(segment, self._compacted_to):
                 with self._log.gate:
@@ -129,7 +135,8 @@ class Compactor:
     def _rewrite(self, segment: LogSegment, survivors: Survivors) -> None:
         disk = self._log.disk
         scratch = segment.path.with_name(segment.path.name + ".tmp")
-        builder = IndexBuilder(segment.base_offset, self._log.config.index_interval)
+        with self._holding() as segments:
+            tracked = segments.open(segment.base_offset)  # it is shown the new file's batches, and indexes them
         size = records = records_kept = 0
         try:
             with disk.open_append(scratch) as file:
@@ -139,29 +146,31 @@ class Compactor:
                         kept = [part for batch in batches for part in survivors.of(batch)]
                     file.write(b"".join([batch.data for batch in kept]))
                     for batch in kept:
-                        builder.note(size, batch)
+                        tracked.track(size, batch)
                         size += len(batch.data)
                     records += sum(len(batch.offsets) for batch in batches)
                     records_kept += sum(len(batch.offsets) for batch in kept)
                 file.sync()
             with self._holding() as segments:
-                number = segments.number_holding(segment.base_offset)
+                number = find_segment(segments.all, segment.base_offset)
                 if size or number == 0:  # the first stays even if empty: its name is where the log starts
-                    segments.replace(number, scratch, builder)
+                    segments.replace(number, scratch, tracked)
                     outcome = f"keeps {records_kept} of its {records} records ({size} of {segment.size} bytes)"
                 else:
-                    segments.remove(number)
+                    segments.manifest.strike_out([segments.all[number]])
+                    segments.delete(number)
                     outcome = f"is deleted, as later records replace all {records} of its own"
-            logger.info("compaction: %s %s", segment.path, outcome)
+            self._log.events.info(EventKind.CLEANING, f"compaction: {segment.path} {outcome}")
         finally:
             disk.remove(scratch)  # after a crash, opening the log does this
 
     def _steps(self, segment: LogSegment, offset: int = 0) -> Iterator[list[StoredBatch]]:
         """A segment's batches from `offset` on, a few at a time. Readers get their turns in between."""
         with self._holding() as segments:
-            batches = segments.scan(segments.number_holding(segment.base_offset), offset, offset, _STEP_BYTES)
+            batches = segments.read(find_segment(segments.all, segment.base_offset), offset, offset, _STEP_BYTES)
         while True:
-            step, size = [], 0
+            step = []
+            size = 0
             with self._holding():
                 for _, batch in batches:
                     step.append(batch)
@@ -173,11 +182,11 @@ class Compactor:
             yield step
 
     @contextlib.contextmanager
-    def _holding(self) -> Iterator[Segments]:
+    def _holding(self) -> Iterator[LogSegments]:
         if self._should_stop():
             raise Interrupted
         with self._log.segments() as segments:
-            if segments.cuts != self._cuts:
+            if segments.truncations != self._truncations:
                 raise Interrupted
             yield segments
 

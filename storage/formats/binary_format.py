@@ -5,7 +5,7 @@
     payload   the packed records (packed.py); then, only if the offsets have gaps, an i64 offset a record
     0x0A      so that a frame whose end was never written cannot pass for one whose last value ends in zeros
 
-docs/storage.md has the layout byte by byte.
+docs/storage.md shows a frame byte by byte.
 """
 
 import operator
@@ -28,6 +28,8 @@ _PAYLOAD_START = _HEADER.size + _CRC.size
 
 
 class BinaryBatch(StoredBatch):
+    """A batch as one frame. `data` is the same bytes in a segment and on the wire, so it is sent as it lies."""
+
     FORMAT = "binary"
     SMALLEST_HOLE = 512  # a disk sector; shorter runs of zeros are everywhere in a frame
     __slots__ = ()
@@ -37,9 +39,11 @@ class BinaryBatch(StoredBatch):
         cls, records: Records | PackedRecords, offsets: Sequence[int], epoch: int, origin: Origin, now: int
     ) -> "BinaryBatch":
         if isinstance(records, PackedRecords):
-            payload, max_timestamp = records.data, records.max_timestamp(now)
+            payload = records.data
+            max_timestamp = records.max_timestamp(now)
         else:
-            payload, max_timestamp = pack(records), max(records.timestamps_or(now))
+            payload = pack(records)
+            max_timestamp = max(records.timestamps_or(now))
         if _has_gaps(offsets[0], offsets[-1], len(offsets)):
             payload += pack_numbers("q", offsets)
         header = _HEADER.pack(
@@ -69,7 +73,8 @@ class BinaryBatch(StoredBatch):
                 end = len(data) if next_frame < 0 else next_frame
                 yield found._replace(end=end)
             else:
-                end, fault = position + len(found.data), found.fault()
+                end = position + len(found.data)
+                fault = found.fault()
                 yield Damage(position, end, fault) if fault else (position, found)
             position = end
 

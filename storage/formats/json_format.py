@@ -15,7 +15,6 @@ import json
 import operator
 import re
 from collections.abc import Iterator, Sequence
-from json.encoder import encode_basestring
 from typing import Any
 from zlib import crc32
 
@@ -28,7 +27,8 @@ from storage.formats.record_json import (
     loads,
     parse_fetched,
     records_from_json,
-    render_content,
+    render_column,
+    with_headers,
 )
 from storage.record import ANONYMOUS, MAX_BATCH_RECORDS, MAX_EPOCH, MAX_NUMBER, NO_PRODUCER, Origin, Records
 
@@ -50,15 +50,10 @@ _FIRST_LINE = re.compile(
 )
 # Where a line must have ended: after a checksum, before an offset, or beside zeros or a CR. No string holds these.
 _LOST_LINE_END = re.compile(rb'(?<=,"crc":"[0-9a-f]{8}"\})|(?=\{"offset":)|(?<=[\0\r])(?![\0\r])|(?<![\0\r])(?=\0)')
-_WIDE_STARTS = [
-    (start.encode(name), name)
-    for name in ("UTF-32LE", "UTF-32BE", "UTF-16LE", "UTF-16BE")
-    for start in ("\ufeff", '{"', "{ ")
-]
 
 
 class JsonBatch(StoredBatch):
-    """`data` is always lines as the broker writes them, even if the file's were written by hand."""
+    """A batch as JSON lines. `data` is always lines as the broker writes them, even if the file's are not."""
 
     FORMAT = "json"
     SMALLEST_HOLE = 8  # JSON never holds a zero byte, but one flipped bit turns a space into one
@@ -69,15 +64,20 @@ class JsonBatch(StoredBatch):
         cls, records: Records | PackedRecords, offsets: Sequence[int], epoch: int, origin: Origin, now: int
     ) -> "JsonBatch":
         columns = records.unpack()
-        if len(offsets) == 1 and (line := _one_plain_line(columns, offsets[0], epoch, origin, now)):
-            return cls(line, offsets, epoch, origin, now)
         timestamps = columns.timestamps_or(now)
-        stamp = f',"epoch":{epoch}' if epoch else ""
-        stamps = [stamp] * len(offsets)
-        stamps[0] += _batch_fields(len(offsets) - 1, origin)
+        keys = render_column("key", columns.keys)
+        values = render_column("value", columns.values)
+        if columns.headers:
+            values = with_headers(values, columns.headers)
+        # Every line has the epoch. The first also has the fields that describe the whole batch.
+        extras = [f',"epoch":{epoch}' if epoch else ""] * len(offsets)
+        if len(offsets) > 1:
+            extras[0] += f',"follow":{len(offsets) - 1}'
+        if origin.producer != NO_PRODUCER:
+            extras[0] += _producer_fields(origin)
         texts = [
-            f'{{"offset":{offset},"timestamp":{timestamp}{stamp},{key},{value}'
-            for offset, timestamp, stamp, key, value in zip(offsets, timestamps, stamps, *render_content(columns))
+            f'{{"offset":{offset},"timestamp":{timestamp}{extra},{key},{value}'
+            for offset, timestamp, extra, key, value in zip(offsets, timestamps, extras, keys, values)
         ]
         bodies = escape_unprintable("\n".join(texts)).encode().split(b"\n")
         data = b"".join([b'%b,"crc":"%08x"}\n' % (body, crc32(body)) for body in bodies])
@@ -89,7 +89,7 @@ class JsonBatch(StoredBatch):
             return Parsed([], 0, Damage(0, min(8, len(data)), f"the file is {encoding}; save it as UTF-8"))
         lines = data.split(b"\n")
         unterminated = lines.pop()
-        if at_end and not _is_cut_short(unterminated):
+        if at_end and unterminated and not _is_cut_short(unterminated):
             lines.append(unterminated)  # an editor left out the final newline, or damage took it
         batches: list[tuple[int, StoredBatch]] = []
         row = position = 0
@@ -150,34 +150,14 @@ def fetch_lines(batch: StoredBatch) -> bytes:
     return b"}\n".join([line[:-_CHECKSUM_SIZE] for line in batch.converted(JsonBatch).data.split(b"\n")])
 
 
-def _one_plain_line(records: Records, offset: int, epoch: int, origin: Origin, now: int) -> bytes | None:
-    """What `encode` makes of a lone record that is only text, in a third of the time: every PRODUCE is one. Else
-    None."""
-    [key], [value] = records.keys, records.values
-    if value is None or records.headers is not None or records.timestamps is not None:
-        return None
-    try:
-        key_text = "null" if key is None else encode_basestring(key.decode())
-        value_text = encode_basestring(value.decode())
-    except UnicodeDecodeError:
-        return None
-    stamp = (f',"epoch":{epoch}' if epoch else "") + _batch_fields(0, origin)
-    body = escape_unprintable(
-        f'{{"offset":{offset},"timestamp":{now}{stamp},"key":{key_text},"value":{value_text}'
-    ).encode()
-    return b'%b,"crc":"%08x"}\n' % (body, crc32(body))
-
-
-def _batch_fields(follow: int, origin: Origin) -> str:
-    text = f',"follow":{follow}' if follow else ""
-    if origin.producer != NO_PRODUCER:
-        text += f',"producer":{origin.producer}'
-        text += f',"producer_epoch":{origin.producer_epoch}' if origin.producer_epoch else ""
-        text += f',"sequence":{origin.sequence}' if origin.sequence else ""
-    return text
+def _producer_fields(origin: Origin) -> str:
+    producer_epoch = f',"producer_epoch":{origin.producer_epoch}' if origin.producer_epoch else ""
+    sequence = f',"sequence":{origin.sequence}' if origin.sequence else ""
+    return f',"producer":{origin.producer}{producer_epoch}{sequence}'
 
 
 def _line_count(first: re.Match[bytes]) -> int:
+    """How many lines a batch has, by the "follow" in its first."""
     return 1 + int(first[4] or 0)
 
 
@@ -194,7 +174,8 @@ def _read_quickly(first: re.Match[bytes] | None, lines: list[bytes], row: int) -
             return None
     data = b"\n".join([*lines, b""])
     offset, timestamp, epoch, _, producer, producer_epoch, sequence = first.groups(b"0")
-    offsets, max_timestamp = [int(offset)], int(timestamp)
+    offsets = [int(offset)]
+    max_timestamp = int(timestamp)
     if count > 1:
         later = _later_line(first[3]).findall(data)
         offsets += [int(pair[0]) for pair in later]
@@ -221,7 +202,8 @@ def _read_carefully(lines: list[bytes], row: int, position: int) -> tuple[JsonBa
     size = 0
     for last_row in range(row, len(lines)):
         line = lines[last_row]
-        start, size = position + size, size + len(line) + 1
+        start = position + size
+        size += len(line) + 1
         if _is_blank(line):
             continue
         try:
@@ -301,5 +283,12 @@ def _salvage_line(line: bytes, position: int) -> Iterator[tuple[int, StoredBatch
 
 
 def wide_encoding(data: bytes) -> str | None:
-    """The name of the encoding, if `data` starts as text that takes two or four bytes a character."""
-    return next((name for start, name in _WIDE_STARTS if data.startswith(start)), None)
+    """The name of the encoding, such as UTF-16LE, if `data` starts as JSON that takes two or four bytes a character."""
+    encoding = json.detect_encoding(data)
+    if encoding.startswith("utf-8"):
+        return None
+    if encoding in ("utf-16", "utf-32"):  # there is a byte order mark, and people are told the order too
+        return encoding.upper() + ("LE" if data.startswith(codecs.BOM_LE) else "BE")
+    # The library goes by where the zero bytes are. A torn tail has those too, but does not decode to a record's start.
+    is_text = data[:8].decode(encoding, "replace").startswith(('{"', "{ "))
+    return encoding.upper().replace("-LE", "LE").replace("-BE", "BE") if is_text else None

@@ -21,7 +21,7 @@ RECORD_FIELDS = frozenset({"key", "key_b64", "value", "value_b64", "headers", "t
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
-def _refuse_constant(name: str) -> NoReturn:
+def _reject_constant(name: str) -> NoReturn:
     raise InvalidRecordError(f"{name} is not JSON")
 
 
@@ -32,7 +32,7 @@ def _bounded_int(digits: str) -> int:
 
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
-_DECODER = json.JSONDecoder(parse_constant=_refuse_constant, parse_int=_bounded_int)
+_DECODER = json.JSONDecoder(parse_constant=_reject_constant, parse_int=_bounded_int)
 
 
 def dumps(value: Any) -> str:
@@ -76,13 +76,13 @@ def render_column(name: str, column: Sequence[bytes | None]) -> list[str]:
         return [_ENCODER.encode(bytes_field(name, data))[1:-1] for data in column]
 
 
-def render_content(records: Records) -> tuple[list[str], list[str]]:
-    """For each record, the JSON text of its key, and that of its value followed by any headers."""
-    values = render_column("value", records.values)
-    for row, headers in enumerate(records.headers or ()):
-        if headers:
-            values[row] += ',"headers":' + _ENCODER.encode([[name, _header_value(data)] for name, data in headers])
-    return render_column("key", records.keys), values
+def with_headers(texts: list[str], column: Sequence[Headers]) -> list[str]:
+    """Each record's JSON text, followed by its headers if it has any."""
+    return [f'{text},"headers":{_render_headers(headers)}' if headers else text for text, headers in zip(texts, column)]
+
+
+def _render_headers(headers: Headers) -> str:
+    return _ENCODER.encode([[name, _header_value(data)] for name, data in headers])
 
 
 def _header_value(data: bytes | None) -> object:
@@ -92,9 +92,11 @@ def _header_value(data: bytes | None) -> object:
 
 def records_to_json(records: Records) -> str:
     """The JSON array that PRODUCE_BATCH takes."""
-    keys, rows = render_content(records)
+    rows = render_column("value", records.values)
+    if records.headers:
+        rows = with_headers(rows, records.headers)
     if records.keys.count(None) < len(records):
-        rows = [f"{key},{rest}" for key, rest in zip(keys, rows)]
+        rows = [f"{key},{rest}" for key, rest in zip(render_column("key", records.keys), rows)]
     for row, timestamp in enumerate(records.timestamps or ()):
         if timestamp != NO_TIMESTAMP:
             rows[row] += f',"timestamp":{timestamp}'

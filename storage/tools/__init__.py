@@ -6,6 +6,8 @@ They read with the broker's own parsers and judge a torn tail by its own rule, s
     dump.py     records, batches, index entries and state, as JSON lines
     verify.py   sorts what it finds into damage and what is harmless
     repair.py   acts on those findings. The only tool that writes.
+    progress.py the progress line on a terminal
+    inspect.py  for the dashboard: where in an open log a record lies
 
 Left out: repair does not fetch lost records from another replica. A cluster does that by itself.
 """

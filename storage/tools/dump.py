@@ -22,8 +22,11 @@ from storage.tools.progress import Progress
 
 
 class Dump:
+    """Prints one target after another, and remembers whether any was `damaged`. It only reads."""
+
     def __init__(self, progress: Progress, say: Callable[[str], None], *, batches: bool, labelled: bool) -> None:
-        self._progress, self._say = progress, say
+        self._progress = progress
+        self._say = say
         self._batches = batches
         self._labelled = labelled  # there are several partitions, so each line says which it is from
         self.damaged = False

@@ -12,7 +12,7 @@ from storage.config import FORMATS
 from storage.disk import Disk
 from storage.errors import StorageError
 from storage.manifest import read_manifests
-from storage.marks import detect_format, format_of, read_mark
+from storage.partition_metadata import detect_format, format_of, read_partition_metadata
 from storage.segment import BASE_OFFSET, LogSegment, base_offsets, segment_path
 
 DERIVED_SUFFIXES = (".index", ".state")
@@ -69,8 +69,8 @@ def base_offset_of(path: Path) -> int | None:
 
 def partition_format(directory: Path) -> type[StoredBatch]:
     """The format in which a broker reads this directory."""
-    mark = read_mark(Disk(), directory)
-    return FORMATS[mark.format if mark else detect_format(Disk(), directory)]
+    metadata = read_partition_metadata(Disk(), directory)
+    return FORMATS[metadata.format if metadata else detect_format(Disk(), directory)]
 
 
 class _OneOpenFile(Disk):
@@ -79,8 +79,9 @@ class _OneOpenFile(Disk):
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
 
-    def size(self, path: Path) -> int:
-        return os.fstat(self._file.fileno()).st_size
+    def identity(self, path: Path) -> tuple[int, int]:
+        found = os.fstat(self._file.fileno())
+        return found.st_ino, found.st_size
 
     def read(self, path: Path, position: int = 0, size: int = -1) -> bytes:
         self._file.seek(position)

@@ -7,7 +7,7 @@ from storage.batch import StoredBatch
 from storage.errors import OffsetOutOfRangeError
 from storage.formats.json_format import JsonBatch
 from storage.partition_log import PartitionLog
-from storage.segment import LogSegment
+from storage.segment import LogSegment, find_segment
 
 MAX_SHOWN = 2048  # bytes
 
@@ -32,9 +32,10 @@ def locate(log: PartitionLog, offset: int) -> dict[str, Any]:
     """
     with log.segments() as segments:
         in_range = log.log_start <= offset < log.log_end
-        for number in range(segments.number_holding(offset), len(segments.all)) if in_range else ():
-            for position, batch in segments.scan(number, offset, offset, 1):
-                segment, entry = segments.all[number], segments.index(number).floor(offset)
+        for number in range(find_segment(segments.all, offset), len(segments.all)) if in_range else ():
+            for position, batch in segments.read(number, offset, offset, 1):
+                segment = segments.all[number]
+                entry = segment.index.floor(offset)
                 row = next(row for row, found in enumerate(batch.offsets) if found >= offset)
                 is_json = isinstance(batch, JsonBatch)
                 spans = _line_spans(segment, position, batch) if is_json else [(position, len(batch.data))]
@@ -62,7 +63,8 @@ def _line_spans(segment: LogSegment, position: int, batch: StoredBatch) -> list[
     wanted = len(batch.data)
     while True:
         data = segment.disk.read(segment.path, position, wanted)
-        spans, start = [], position
+        spans = []
+        start = position
         for line in BytesIO(data):
             if line.strip() and (line.endswith(b"\n") or len(data) < wanted):
                 spans.append((start, len(line)))

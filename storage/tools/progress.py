@@ -21,7 +21,8 @@ class StatusLine:
     def draw(self, text: str) -> None:
         sys.stderr.write(f"\r{text:<{self._width}}\r")  # spaces, since an old Windows console has no escape sequences
         sys.stderr.flush()
-        self._width, self._due = len(text), time.monotonic() + _REDRAW_SECONDS
+        self._width = len(text)
+        self._due = time.monotonic() + _REDRAW_SECONDS
 
     def clear(self) -> None:
         if self._width:
@@ -33,7 +34,9 @@ class Progress(StatusLine):
 
     def __init__(self, label: str, total_bytes: int) -> None:
         super().__init__()
-        self._label, self._total, self._done = label, total_bytes, 0
+        self._label = label
+        self._total = total_bytes
+        self._done = 0
 
     def advance(self, size: int) -> None:
         self._done += size

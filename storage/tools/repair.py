@@ -18,7 +18,7 @@ from storage.disk import Disk
 from storage.errors import StorageError
 from storage.formats.json_format import JsonBatch, wide_encoding
 from storage.manifest import Manifest
-from storage.marks import REPAIRED_FILE, format_of
+from storage.partition_metadata import REPAIRED_FILE, format_of
 from storage.recovery import cut_tail, spare_name
 from storage.segment import LogSegment, base_offsets, segment_path
 from storage.tools.files import Target, partition_format
@@ -45,10 +45,16 @@ def _lexical(target: Target) -> Path:
 
 
 class Repair:
-    """Repairs one partition. `changed` and `dropped` tell what came of it."""
+    """Repairs one partition. `changed` and `dropped` tell what came of it.
+
+    Invariant: a segment is copied before it is changed. It runs alone, inside `keeping_brokers_out`.
+    """
 
     def __init__(self, disk: Disk, directory: Path, progress: Progress, say: Callable[[str], None]) -> None:
-        self._disk, self._directory, self._progress, self._say = disk, directory, progress, say
+        self._disk = disk
+        self._directory = directory
+        self._progress = progress
+        self._say = say
         self._batch_type = partition_format(directory)
         self.changed = self.dropped = False
 
@@ -58,7 +64,7 @@ class Repair:
             if finding.kind is Kind.DAMAGED:
                 damaged.append(int(finding.path.stem))
             else:
-                self._settle(finding)
+                self._fix_in_place(finding)
         # First find the records that lie in the wrong file, so that each segment is rewritten only once.
         bases = base_offsets(self._disk, self._directory)
         strays: dict[int | None, list[StoredBatch]] = defaultdict(list)
@@ -77,7 +83,7 @@ class Repair:
             segments = [self._open(base) for base in base_offsets(self._disk, self._directory)]
             Manifest(self._disk, self._directory, segments).strike_out([])  # it now names what is left
 
-    def _settle(self, finding: Finding) -> None:
+    def _fix_in_place(self, finding: Finding) -> None:
         """Put right what needs no rewriting."""
         path = finding.path
         if finding.kind is Kind.IGNORED:
@@ -92,7 +98,9 @@ class Repair:
             self._say(f"{path}: cut a torn tail of {size} bytes, kept as {kept.name}")
         elif finding.kind is Kind.LOST:
             self._drop(f"{path}: {finding.text}")
-            if not base_offsets(self._disk, self._directory):  # all are gone; keep the place where the log starts
+            if not base_offsets(
+                self._disk, self._directory
+            ):  # all are gone; this name says where the log starts
                 self._disk.open_append(path).close()
             self._disk.remove(path.with_suffix(".index"))
             self._disk.remove(path.with_suffix(".state"))
@@ -154,10 +162,10 @@ class Repair:
         return sorted(pieces, key=lambda piece: piece.offsets[0])
 
     def _drop(self, text: str) -> None:
-        """The mark is durable before anything is dropped, or a crash could leave a hole that no replica knows of."""
+        """The file `repaired` is made durable first, or a crash could leave a hole that no replica knows of."""
         if not self.dropped:
-            note = b"repair dropped records here, so this log may have holes\n"
-            self._disk.write_atomically(self._directory / REPAIRED_FILE, note)
+            content = b"repair dropped records here, so this log may have holes\n"
+            self._disk.write_atomically(self._directory / REPAIRED_FILE, content)
             self.dropped = True
         self._say(text)
 

@@ -9,7 +9,7 @@ from zlib import crc32
 from storage.derived import shortened
 from storage.disk import Disk
 from storage.errors import CorruptLogError
-from storage.index import ENTRY, IndexBuilder, OffsetIndex
+from storage.index import ENTRY, OffsetIndex
 from storage.manifest import find_losses
 from storage.recovery import is_torn
 from storage.segment import LogSegment, UnreadableTail, base_offsets, segment_path
@@ -20,6 +20,8 @@ from storage.tools.progress import Progress
 
 
 class Kind(enum.Enum):
+    """What a finding means. The first two are damage, and the rest are harmless."""
+
     DAMAGED = "damaged"  # a segment holds something that a broker refuses
     LOST = "lost"  # a segment, or the end of one, is gone: only the manifest or its state file tells of it
     TORN = "torn tail"
@@ -28,6 +30,8 @@ class Kind(enum.Enum):
 
 
 class Finding(NamedTuple):
+    """One thing that is wrong with one file."""
+
     kind: Kind
     path: Path
     text: str
@@ -42,12 +46,13 @@ class Finding(NamedTuple):
 
 
 class Verification:
-    """Checks a target when it is made."""
+    """Checks a target when it is made, and holds the `findings`. It only reads, so a broker may be running."""
 
     def __init__(self, target: Target, progress: Progress) -> None:
         self.findings: list[Finding] = []
         self.segments = self.records = 0
-        self._directory, self._progress = target.directory, progress
+        self._directory = target.directory
+        self._progress = progress
         self._batch_type = partition_format(target.directory)
         paths = target.segment_paths()
         bases = base_offsets(Disk(), target.directory)
@@ -118,7 +123,6 @@ class _Scan:
     def __init__(self, segment: LogSegment, index_data: bytes) -> None:
         self.segment = segment
         self.records = 0
-        self._builder = IndexBuilder(segment.base_offset, interval=2**32)
         index = OffsetIndex(segment.base_offset, index_data)
         self._unmet_entries = set(map(index.entry, range(len(index))))
 
@@ -131,7 +135,7 @@ class _Scan:
                 if next_base is not None and batch.next_offset > next_base:
                     reason = f"offset {batch.offsets[-1]} is here, but the next segment starts at {next_base}"
                     raise CorruptLogError(segment.path, position, reason)
-                self._builder.note(position, batch)
+                segment.track(position, batch)
                 self._unmet_entries.discard((batch.offsets[0], position))
                 self.records += len(batch.offsets)
                 progress.advance(len(batch.data))
@@ -146,14 +150,14 @@ class _Scan:
         return None
 
     def check_derived(self, index: bytes | None, state: bytes | None, active: bool) -> Iterator[Finding]:
-        segment, builder = self.segment, self._builder
+        segment = self.segment
         stored = decode_state(state or b"")
         summary = stored[0] if stored else None
-        if summary and not active and summary.next_offset > builder.next_offset:
-            yield Finding(Kind.LOST, segment.path, shortened(segment, summary).reason, segment.size)
+        if summary and not active and summary.next_offset > segment.next_offset:
+            yield Finding(Kind.LOST, segment.path, shortened(summary), segment.size)
         elif state is not None:
             described = summary and (summary.size, summary.next_offset, summary.max_timestamp)
-            if described != (segment.size, builder.next_offset, builder.max_timestamp):
+            if described != (segment.size, segment.next_offset, segment.max_timestamp):
                 summary = None
                 yield Finding(Kind.STALE, segment.state_path, "it does not describe its segment")
         if index and (self._unmet_entries or len(index) % ENTRY.size):

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from storage import CorruptLogError, OffsetOutOfRangeError, StorageError, compaction
+from storage import CorruptLogError, OffsetOutOfRangeError, StorageError
+from storage.cleaning import compaction
 from storage.cleaning.cleaner import RETRY_MS, Cleaner
 from storage.record import NO_PRODUCER, Origin
 from tests.storage.logs import (
@@ -277,9 +278,9 @@ def test_damage_stops_compaction_and_is_left_as_it_is(open_log, directory):
     path = segment_files(directory)[1]
     path.write_bytes(flipped(path.read_bytes(), 100))
     before = snapshot(directory)
-    with pytest.raises(CorruptLogError) as refusal:
+    with pytest.raises(CorruptLogError) as raised:
         clean(log)
-    assert (refusal.value.path, snapshot(directory)) == (path, before)
+    assert (raised.value.path, snapshot(directory)) == (path, before)
 
 
 @pytest.mark.parametrize("event", ["stop", "truncate", "restart_at", "close"])

@@ -1,4 +1,4 @@
-"""The data directory, a partition's marks, and what differs between systems."""
+"""The data directory, a partition's metadata file, and what differs between systems."""
 
 import contextlib
 import itertools
@@ -13,7 +13,12 @@ import pytest
 from storage import StorageError
 from storage.data_directory import FORMAT_VERSION, DataDirectory
 from storage.disk import Disk
-from storage.marks import Mark, detect_format, read_mark, write_mark
+from storage.partition_metadata import (
+    PartitionMetadata,
+    detect_format,
+    read_partition_metadata,
+    write_partition_metadata,
+)
 from tests.storage.logs import fill, flipped
 from tests.support.disks import Crash
 
@@ -82,14 +87,17 @@ def test_a_node_that_has_lost_its_raft_files_gets_a_new_directory_id(tmp_path):
     assert identity() != first
 
 
-def test_a_mark_survives_a_power_cut(disk, directory):
-    assert read_mark(disk, directory) is None
-    write_mark(disk, directory, Mark("cluster", "topic", "binary"))
+def test_the_metadata_file_survives_a_power_cut(disk, directory):
+    assert read_partition_metadata(disk, directory) is None
+    write_partition_metadata(disk, directory, PartitionMetadata("cluster", "topic", "binary"))
     disk.power_cut()
-    assert (read_mark(disk, directory), detect_format(disk, directory)) == (("cluster", "topic", "binary"), "binary")
+    assert (read_partition_metadata(disk, directory), detect_format(disk, directory)) == (
+        ("cluster", "topic", "binary"),
+        "binary",
+    )
 
 
-def test_the_format_of_an_unmarked_directory_shows_even_if_its_first_byte_is_damaged(open_log, disk, log_format):
+def test_the_format_of_a_prepared_log_shows_even_if_its_first_byte_is_damaged(open_log, disk, log_format):
     log = open_log()
     fill(log, 2)
     assert detect_format(disk, log.directory) == log_format
@@ -116,9 +124,10 @@ print(raise_open_file_limit(5000), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 def test_macos_is_asked_for_a_full_fsync():
     pytest.importorskip("fcntl")
     code = """
-import fcntl, sys
+import fcntl, importlib, sys
 from storage import system
 sys.platform, fcntl.F_FULLFSYNC, fcntl.fcntl = "darwin", "full", print
+importlib.reload(system)
 system.sync_file(7)
 """
     assert run_python(code) == "7 full\n"

@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from storage import LogConfig, compaction, cuts, producers, writer
+from storage import LogConfig, producers, segment, truncation
+from storage.cleaning import compaction
 from storage.formats.binary_format import BinaryBatch
 from storage.formats.json_format import JsonBatch
 from storage.record import Origin, Records
@@ -36,10 +37,10 @@ def test_the_figures_and_field_names_are_current():
     for text in (
         f"`segment_bytes` | {LogConfig().segment_bytes:,} ",
         f"`index_interval` | {LogConfig().index_interval} ",
-        f"never more than {writer.MAX_UNSYNCED >> 20} MiB",
+        f"never more than {segment.MAX_UNSYNCED >> 20} MiB",
         f"Up to {compaction.SMALL_LOG >> 20} MiB",
-        f"the first {cuts.MAX_CUT_BYTES >> 20} MiB",
-        f"its last {cuts.KEPT_CUTS}.",
+        f"the first {truncation.MAX_CUT_BYTES >> 20} MiB",
+        f"its last {truncation.KEPT_CUTS}.",
         f"{compaction.MAX_KEYS:,} keys",
         f"{producers.REMEMBERED_PRODUCERS:,} producers",
         *(f"`{name}`" for name in Summary._fields),

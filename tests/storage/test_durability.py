@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from storage import StorageError, writer
+from storage import PartitionLog, StorageError, segment
 from storage.errors import UncertainWriteError
-from storage.writer import SegmentWriter
 from tests.storage.logs import AFTERMATHS, WAIT, batch, crashes, fill, offsets, put, segment_files, snapshot, values
 
 
@@ -25,9 +24,9 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers(open_log, disk, di
     before = snapshot(directory)
     disk.full = True
     for _ in range(2):
-        with pytest.raises(StorageError, match="Nothing was written") as refusal:
+        with pytest.raises(StorageError, match="Nothing was written") as raised:
             put(log, b"refused")
-        assert not isinstance(refusal.value, UncertainWriteError)
+        assert not isinstance(raised.value, UncertainWriteError)
     assert (values(log), snapshot(directory)) == ([b"before"], before)
     assert values(open_log()) == [b"before"]
     disk.full = False
@@ -67,7 +66,7 @@ def test_a_failed_fsync_takes_the_log_offline_and_is_not_tried_again(open_log, d
 
 
 def test_an_fsync_that_fails_just_as_the_log_rolls_is_not_forgotten(open_log, disk, monkeypatch):
-    log, close = open_log(), SegmentWriter.close
+    log, close = open_log(), PartitionLog._sync_and_close_file
     put(log, b"uncertain", sync=False)
 
     def close_after_another_threads_failure(self):
@@ -78,7 +77,7 @@ def test_an_fsync_that_fails_just_as_the_log_rolls_is_not_forgotten(open_log, di
         close(self)
 
     with monkeypatch.context() as patch, pytest.raises(UncertainWriteError):
-        patch.setattr(SegmentWriter, "close", close_after_another_threads_failure)
+        patch.setattr(PartitionLog, "_sync_and_close_file", close_after_another_threads_failure)
         log.roll()
     assert log.synced_end == 0
 
@@ -143,7 +142,7 @@ def test_neither_reads_nor_other_partitions_wait_for_an_fsync(open_log, disk, di
 
 
 def test_no_more_is_ever_unsynced_than_recovery_allows_for(open_log, disk, directory, monkeypatch):
-    monkeypatch.setattr(writer, "MAX_UNSYNCED", 8192)
+    monkeypatch.setattr(segment, "MAX_UNSYNCED", 8192)
     log, sizes = open_log(), [0]
     disk.fail_sync = lambda path: sizes.append(path.stat().st_size)
     for size in (3000, 3000, 3000, 50_000, 10):
@@ -154,7 +153,7 @@ def test_no_more_is_ever_unsynced_than_recovery_allows_for(open_log, disk, direc
 
 
 def test_many_logs_keep_few_files_open(open_log, disk, tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "_spare_descriptors", threading.BoundedSemaphore(2))
+    monkeypatch.setattr(segment, "_spare_descriptors", threading.BoundedSemaphore(2))
     logs = [open_log(tmp_path / str(number), segment_bytes=250) for number in range(5)]
     for log in logs:
         fill(log, 5)

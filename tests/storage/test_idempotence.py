@@ -81,5 +81,5 @@ def test_the_table_is_bounded_and_a_forgotten_producer_may_go_on(open_log, monke
             send(log, 0, producer)
     log = open_log()
     with log.segments() as segments:
-        assert list(segments.state.producers.recent) == [2, 3, 4]
+        assert list(segments.active.state.producers.recent) == [2, 3, 4]
     assert send(log, 2, producer=0) == 10

@@ -7,13 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from storage import CorruptLogError, KafkaRecord, OffsetOutOfRangeError, StorageError, index, tail
+from storage import CorruptLogError, KafkaRecord, LogSegment, OffsetOutOfRangeError, StorageError, segment
 from storage.batch import NewBatch
 from storage.config import FORMATS
 from storage.errors import InvalidRecordError
 from storage.index import OffsetIndex
 from storage.record import ANONYMOUS, MAX_BATCH_RECORDS, Origin, Records
-from storage.segments import Segments
 from storage.tools.inspect import MAX_SHOWN, locate, segment_table
 from tests.storage.logs import (
     NOW,
@@ -123,8 +122,8 @@ def test_concurrent_writers_get_each_offset_once(open_log):
 
 
 def test_the_synced_end_never_runs_ahead_of_what_can_be_read(open_log, monkeypatch):
-    log, note_appended, seen = open_log(fsync=False), Segments.note_appended, []
-    monkeypatch.setattr(Segments, "note_appended", lambda *args: (seen.append(log.synced_end), note_appended(*args)))
+    log, track, seen = open_log(fsync=False), LogSegment.track, []
+    monkeypatch.setattr(LogSegment, "track", lambda *args: (seen.append(log.synced_end), track(*args)))
     fill(log, 2)
     assert seen == [0, 1]
 
@@ -167,7 +166,7 @@ def test_a_read_scans_only_from_one_index_entry_to_the_next(open_log, disk, dire
 
 
 def test_lookup_by_time_finds_what_a_linear_scan_would(open_log, monkeypatch):
-    monkeypatch.setattr(index, "MAX_SCAN", 300)
+    monkeypatch.setattr(segment, "MAX_SCAN", 300)
     rng = random.Random(2)
     with open_log(segment_bytes=1500) as log:
         assert log.offset_for_time(0) is None
@@ -288,15 +287,17 @@ def test_truncation_drops_whole_batches(open_log, offset, start, end):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_truncating_from_a_checkpoint_equals_reading_everything_again(open_log, directory, monkeypatch, seed):
-    monkeypatch.setattr(tail, "CHECKPOINT_BYTES", 250)
-    monkeypatch.setattr(index, "MAX_SCAN", 400)
+def test_truncating_from_a_savepoint_equals_reading_everything_again(open_log, directory, monkeypatch, seed):
+    monkeypatch.setattr(segment, "SAVEPOINT_BYTES", 250)
+    monkeypatch.setattr(segment, "MAX_SCAN", 400)
     rng = random.Random(seed)
 
     def memory(log):
         with log.segments() as segments:
-            builder = vars(segments.builder) | {"index": segments.builder.index.data}
-            return builder, segments.state.epochs, segments.state.producers.to_json()
+            active = segments.active
+            names = "size next_offset max_timestamp time_marks _records_since_entry"
+            tracked = [getattr(active, name) for name in f"{names} _last_entry_position _last_time_position".split()]
+            return tracked, active.index.data, active.state.epochs, active.state.producers.to_json()
 
     log = open_log(segment_bytes=2500, index_interval=3)
     for epoch in range(12):
@@ -310,7 +311,7 @@ def test_truncating_from_a_checkpoint_equals_reading_everything_again(open_log, 
 
 @pytest.mark.parametrize("rolled", [False, True])
 def test_truncating_near_the_end_reads_only_near_the_end(open_log, disk, monkeypatch, rolled):
-    monkeypatch.setattr(tail, "CHECKPOINT_BYTES", 2000)
+    monkeypatch.setattr(segment, "SAVEPOINT_BYTES", 2000)
     log = open_log(index_interval=5)
     log.append_batches([batch(b"x" * 100)] * 1000, 0)
     if rolled:

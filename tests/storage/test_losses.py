@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from client.commands import KafkaCommand
-from storage import CorruptLogError, LogConfig, StorageError, cuts, segments
+from storage import CorruptLogError, LogConfig, StorageError, segments, truncation
 from storage.__main__ import main
 from storage.cleaning.cleaner import Cleaner
 from tests.storage.logs import AFTERMATHS, NOW, crashes, fill, offsets, put, segment_files, snapshot
@@ -29,12 +29,12 @@ def remove(directory, bases, suffixes="*"):
 def expect_loss(open_log, directory, capsys, spans):
     """The log and `verify` both name the offsets, and change nothing. Returns the log after `repair`."""
     before = snapshot(directory)
-    with pytest.raises(CorruptLogError, match="^LOST.*storage repair") as refusal:
+    with pytest.raises(CorruptLogError, match="^LOST.*storage repair") as raised:
         open_log()
     assert main(["verify", str(directory)]) == 1
     lost = [line for line in capsys.readouterr().out.splitlines() if line.startswith("LOST")]
     for span, line in zip(spans, lost, strict=True):
-        assert f"offsets {span}" in line and f"offsets {span}" in str(refusal.value)
+        assert f"offsets {span}" in line and f"offsets {span}" in str(raised.value)
     assert snapshot(directory) == before
     assert main(["repair", str(directory)]) == main(["verify", str(directory)]) == 0
     assert (directory / "repaired").exists()
@@ -171,13 +171,13 @@ def test_what_is_cut_can_be_dumped(open_log, directory, capsys, cut, offset, kep
 
 
 def test_only_the_start_of_the_latest_cuts_is_kept(open_log, directory, capsys, monkeypatch):
-    monkeypatch.setattr(cuts, "MAX_CUT_BYTES", 1500)
+    monkeypatch.setattr(truncation, "MAX_CUT_BYTES", 1500)
     log = open_log()
     for start in range(1, 12):
         for _ in range(4):
             put(log, b"x" * 1000)
         log.truncate(start)
-    assert dumped(directory, capsys) == [[start, start + 1] for start in range(12 - cuts.KEPT_CUTS, 12)]
+    assert dumped(directory, capsys) == [[start, start + 1] for start in range(12 - truncation.KEPT_CUTS, 12)]
 
 
 @pytest.mark.parametrize("cut", ["truncate", "restart_at"])

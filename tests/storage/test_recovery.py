@@ -17,8 +17,8 @@ class OneFile(Disk):
     def __init__(self, data):
         self.data = data
 
-    def size(self, path):
-        return len(self.data)
+    def identity(self, path):
+        return 0, len(self.data)
 
     def read(self, path, position=0, size=-1):
         return self.data[position:][: None if size < 0 else size]
@@ -140,9 +140,9 @@ def test_damage_in_the_active_segment_is_named_and_nothing_is_changed(open_log, 
     path = directory / "0000000000.log"
     path.write_bytes(data.replace(b"two", b"tw0"))
     before = snapshot(directory)
-    with pytest.raises(CorruptLogError, match="python3 -m storage repair") as refusal:
+    with pytest.raises(CorruptLogError, match="python3 -m storage repair") as raised:
         open_log()
-    assert (refusal.value.path, refusal.value.position) == (path, sorted(ends)[1])
+    assert (raised.value.path, raised.value.position) == (path, sorted(ends)[1])
     assert snapshot(directory) == before
 
 

@@ -14,13 +14,14 @@ from pathlib import Path
 
 import pytest
 
-from storage import CorruptLogError, progress
+from storage import CorruptLogError
 from storage.__main__ import main
 from storage.cleaning.cleaner import Cleaner
 from storage.data_directory import DataDirectory
 from storage.disk import Disk
-from storage.marks import REPAIRED_FILE, Mark, write_mark
+from storage.partition_metadata import REPAIRED_FILE, PartitionMetadata, write_partition_metadata
 from storage.record import Origin
+from storage.tools import progress
 from storage.tools.progress import Progress
 from storage.tools.repair import Repair
 from tests.storage.logs import (
@@ -207,7 +208,7 @@ def test_a_line_that_is_missing_from_a_batch_counts_as_dropped(tool, open_log, d
 
 @pytest.mark.parametrize("log_format", ["binary"])
 def test_repair_converts_a_segment_in_the_wrong_format(tool, open_log, directory):
-    write_mark(Disk(), directory, Mark("cluster", "topic", "binary"))
+    write_partition_metadata(Disk(), directory, PartitionMetadata("cluster", "topic", "binary"))
     (directory / "0000000000.log").write_text('{"offset":0,"value":"typed"}\n')
     assert "it is json, but its partition's format is binary" in tool("verify", directory)[1]
     tool("repair", directory)
@@ -219,7 +220,7 @@ def test_repair_converts_a_segment_in_the_wrong_format(tool, open_log, directory
 )
 def test_verify_agrees_with_the_broker_and_after_repair_the_log_opens(tool, open_log, paths, disk, log_format, seeds):
     directory = paths[0].parent
-    write_mark(Disk(), directory, Mark("cluster", "topic", log_format))
+    write_partition_metadata(Disk(), directory, PartitionMetadata("cluster", "topic", log_format))
     original = snapshot(directory)
     for seed in seeds:
         rng, files = random.Random(seed), dict(original)
@@ -251,7 +252,7 @@ def test_verify_agrees_with_the_broker_and_after_repair_the_log_opens(tool, open
                 assert all(kept[n] == b"value %d" % n for n in range(int(path.stem), int(path.stem) + 3)), seed
 
 
-def test_a_crash_anywhere_in_repair_leaves_no_unmarked_hole(tool, open_log, paths, disk, directory):
+def test_a_crash_anywhere_in_repair_leaves_no_hole_that_it_does_not_admit(tool, open_log, paths, disk, directory):
     spoil(paths[1], b"value 4")
     for number in itertools.count(1):
         copy = shutil.copytree(directory, directory.with_name(f"partition-{number}"))

@@ -29,24 +29,21 @@ class alternative:
                 low, high = (middle, high) if self.entry(middle)[0] <= offset else (low, middle)
             return low, high
 
-    class IndexBuilder:
-        def note(self, position, batch):
-            self._note_time(position, batch)
-            self.next_offset = batch.offsets[-1] + 1
+    class LogSegment:
+        def _index_batch(self, position, batch):
             near = len(self.index) and position < self.index.entry(len(self.index) - 1)[1] + MAX_SCAN
-            if near and self._records_since_entry < self._interval:
+            if near and self._records_since_entry < self._index_interval:
                 self._records_since_entry += len(batch.offsets)
             else:
                 self.index.add(batch.offsets[0], position)
                 self._records_since_entry = len(batch.offsets)
 
-    class Segments:
-        def number_holding(self, offset):
-            return sum(segment.base_offset <= offset for segment in self.all[1:])
+    def find_segment(segments, offset):
+        return sum(segment.base_offset <= offset for segment in segments[1:])
 
     class PartitionLog:
         def _write(self, batches):
-            groups, used, base = [[]], self._segments.active.size, self._segments.active.base_offset
+            groups, used, base = [[]], self._active.size, self._active.base_offset
             for batch in batches:
                 fits = used + len(batch.data) <= self.config.segment_bytes and batch.offsets[0] - base < 2**32
                 if used and not fits:
@@ -54,10 +51,10 @@ class alternative:
                     used, base = 0, batch.offsets[0]
                 groups[-1].append(batch)
                 used += len(batch.data)
-            self._write_run(groups[0])
+            self._append_to_active(groups[0])
             for group in groups[1:]:
                 self._roll(group[0].offsets[0])
-                self._write_run(group)
+                self._append_to_active(group)
 
 
 class floor_skips_an_exact_match:
@@ -79,24 +76,21 @@ class unpacks_the_index_for_each_lookup:
 
 
 class counts_batches_for_records:
-    loses = ["the_index_is_sparse"]
+    loses = ["the_index_is_sparse", "an_append_writes_its_entries_to_the_index_file"]
 
-    class IndexBuilder:
-        def note(self, position, batch):
-            if self._records_since_entry >= self._interval or position - self._last_entry_position >= MAX_SCAN:
+    class LogSegment:
+        def _index_batch(self, position, batch):
+            if self._records_since_entry >= self._index_interval or position - self._last_entry_position >= MAX_SCAN:
                 self.index.add(batch.offsets[0], position)
                 self._records_since_entry, self._last_entry_position = 0, position
             self._records_since_entry += 1
-            self.next_offset = batch.next_offset
-            self._note_time(position, batch)
 
 
 class wraps_round_before_the_first_segment:
     loses = ["a_segment_is_found_by_its_name"]
 
-    class Segments:
-        def number_holding(self, offset):
-            return bisect_right([segment.base_offset for segment in self.all], offset) - 1
+    def find_segment(segments, offset):
+        return bisect_right([segment.base_offset for segment in segments], offset) - 1
 
 
 class rolls_once_it_has_overflowed:
@@ -105,6 +99,6 @@ class rolls_once_it_has_overflowed:
     class PartitionLog:
         def _write(self, batches):
             for batch in batches:
-                if self._segments.active.size > self.config.segment_bytes:
+                if self._active.size > self.config.segment_bytes:
                     self._roll(batch.offsets[0])
-                self._write_run([batch])
+                self._append_to_active([batch])

@@ -5,19 +5,19 @@
 class alternative:
     """Finds holes with a regular expression, and replaces the segment instead of truncating it."""
 
-    def recover_active(tail):
-        batches = tail.segment.batches(tail.start)
+    def recover_active(segment, start, events):
+        batches = segment.batches(start)
         while True:
             try:
-                tail.note(*next(batches))
+                segment.track(*next(batches))
             except StopIteration:
                 break
             except UnreadableTail as rest:
-                if is_torn(tail.segment, rest.damage):
-                    cut_tail(tail.segment, rest.whole_up_to)
+                if is_torn(segment, rest.damage):
+                    cut_tail(segment, rest.whole_up_to)
                     break
                 raise
-        _settle(tail.segment)
+        _sync_recovered(segment)
 
     def is_torn(segment, damage):
         import re
@@ -93,17 +93,17 @@ class forgets_to_sync_the_directory:
         return kept
 
 
-class reads_from_zero_and_never_settles:
-    loses = ["recovery_resumes_where_the_tail_starts", "what_is_recovered_is_synced"]
+class reads_from_zero_and_never_syncs:
+    loses = ["recovery_resumes_where_it_is_told_to", "what_is_recovered_is_synced"]
 
-    def recover_active(tail):
+    def recover_active(segment, start, events):
         try:
-            for position, batch in tail.segment.batches():
-                tail.note(position, batch)
+            for position, batch in segment.batches():
+                segment.track(position, batch)
         except UnreadableTail as rest:
-            if not is_torn(tail.segment, rest.damage):
+            if not is_torn(segment, rest.damage):
                 raise
-            cut_tail(tail.segment, rest.whole_up_to)
+            cut_tail(segment, rest.whole_up_to)
 
 
 class cuts_at_the_damaged_line:
@@ -111,15 +111,15 @@ class cuts_at_the_damaged_line:
 
     loses = ["holes_near_the_end_are_torn"]
 
-    def recover_active(tail):
+    def recover_active(segment, start, events):
         try:
-            for position, batch in tail.segment.batches(tail.start):
-                tail.note(position, batch)
+            for position, batch in segment.batches(start):
+                segment.track(position, batch)
         except UnreadableTail as rest:
-            if not is_torn(tail.segment, rest.damage):
+            if not is_torn(segment, rest.damage):
                 raise
-            cut_tail(tail.segment, rest.damage.start if rest.damage else rest.whole_up_to)
-        _settle(tail.segment)
+            cut_tail(segment, rest.damage.start if rest.damage else rest.whole_up_to)
+        _sync_recovered(segment)
 
 
 class takes_a_later_hole_for_the_cause:

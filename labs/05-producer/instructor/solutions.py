@@ -36,7 +36,7 @@ class alternative:
             if not unchecked and sequence != following and sequence != following % 2**31:
                 raise SequenceError(f"expected {following}")
 
-        def note(self, origin, records, offset):
+        def update(self, origin, records, offset):
             history = self.recent.pop(origin.producer, [])
             if history and history[0].producer_epoch != origin.producer_epoch:
                 history = []
@@ -76,7 +76,7 @@ class forgets_the_first_producer_and_not_the_idlest:
     loses = ["the_table_stays_small"]
 
     class ProducerTable:
-        def note(self, origin, records, offset):
+        def update(self, origin, records, offset):
             same = [old for old in self.recent.get(origin.producer, []) if old.producer_epoch == origin.producer_epoch]
             self.recent[origin.producer] = [*same, Remembered(*origin[1:], records, offset)][-REMEMBERED_BATCHES:]
             if len(self.recent) > REMEMBERED_PRODUCERS:

@@ -1,4 +1,4 @@
-"""The small files in a partition's directory that say whose it is and whether it can be trusted."""
+"""A partition's metadata file, `partition.json`: which cluster and topic its directory belongs to, and its format."""
 
 import codecs
 import contextlib
@@ -12,12 +12,12 @@ from storage.formats.binary_format import MAGIC
 from storage.formats.json_format import wide_encoding
 from storage.segment import base_offsets, segment_path
 
-MARK_FILE = "partition.json"
+METADATA_FILE = "partition.json"
 REPAIRED_FILE = "repaired"  # left by `repair`, so that a cluster knows this replica may have holes
 _SEARCHED = 16 << 20
 
 
-class Mark(NamedTuple):
+class PartitionMetadata(NamedTuple):
     """Written before a partition's first segment. A name can be used again, but a topic id never is."""
 
     cluster_id: str
@@ -25,19 +25,19 @@ class Mark(NamedTuple):
     format: str
 
 
-def read_mark(disk: Disk, directory: Path) -> Mark | None:
-    """None if the directory has no readable mark, as when it was prepared by hand."""
+def read_partition_metadata(disk: Disk, directory: Path) -> PartitionMetadata | None:
+    """None if the directory has no readable metadata file, as when it was prepared by hand."""
     try:
-        stored = json.loads(disk.read(directory / MARK_FILE))
-        mark = Mark(*(str(stored[name]) for name in Mark._fields))
+        stored = json.loads(disk.read(directory / METADATA_FILE))
+        metadata = PartitionMetadata(*(str(stored[name]) for name in PartitionMetadata._fields))
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, RecursionError):
         return None
-    return mark if mark.format in FORMATS else None
+    return metadata if metadata.format in FORMATS else None
 
 
-def write_mark(disk: Disk, directory: Path, mark: Mark) -> None:
+def write_partition_metadata(disk: Disk, directory: Path, metadata: PartitionMetadata) -> None:
     disk.make_directory(directory)
-    disk.write_atomically(directory / MARK_FILE, json.dumps(mark._asdict()).encode() + b"\n")
+    disk.write_atomically(directory / METADATA_FILE, json.dumps(metadata._asdict()).encode() + b"\n")
 
 
 def format_of(start: bytes) -> str | None:
@@ -49,7 +49,7 @@ def format_of(start: bytes) -> str | None:
 
 
 def detect_format(disk: Disk, directory: Path) -> str:
-    """The format of a directory's segments: by how they start, or else by its mark, or else JSON."""
+    """The format of a directory's segments: by how they start, or else by its metadata file, or else JSON."""
     has_frames = False
     for base in base_offsets(disk, directory):
         with contextlib.suppress(FileNotFoundError):  # a tool may ask while a broker is deleting segments
@@ -57,5 +57,6 @@ def detect_format(disk: Disk, directory: Path) -> str:
             if found := format_of(disk.read(path, 0, 16)):
                 return found
             has_frames |= MAGIC in disk.read(path, 0, _SEARCHED)  # its first frame may be damaged
-    mark = read_mark(disk, directory)
-    return mark.format if mark else "binary" if has_frames else "json"
+    if metadata := read_partition_metadata(disk, directory):
+        return metadata.format
+    return "binary" if has_frames else "json"
