@@ -98,9 +98,7 @@ class Repair:
             self._say(f"{path}: cut a torn tail of {size} bytes, kept as {kept.name}")
         elif finding.kind is Kind.LOST:
             self._drop(f"{path}: {finding.text}")
-            if not base_offsets(
-                self._disk, self._directory
-            ):  # all are gone; this name says where the log starts
+            if not base_offsets(self._disk, self._directory):  # all are gone; this name says where the log starts
                 self._disk.open_append(path).close()
             self._disk.remove(path.with_suffix(".index"))
             self._disk.remove(path.with_suffix(".state"))

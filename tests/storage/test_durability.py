@@ -1,5 +1,6 @@
 """Fsyncs, and a disk that is full, slow or failing."""
 
+import contextlib
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -80,6 +81,21 @@ def test_an_fsync_that_fails_just_as_the_log_rolls_is_not_forgotten(open_log, di
         patch.setattr(PartitionLog, "_sync_and_close_file", close_after_another_threads_failure)
         log.roll()
     assert log.synced_end == 0
+
+
+def test_wherever_a_cut_fails_the_log_goes_offline_and_serves_what_is_left(open_log, disk, tmp_path):
+    for number in itertools.count(1):
+        log, syncs = open_log(tmp_path / str(number), segment_bytes=250), itertools.count(1)
+        fill(log, 6)
+        disk.fail_sync = lambda path, syncs=syncs, number=number: next(syncs) == number
+        with contextlib.suppress(UncertainWriteError):
+            log.truncate(1)
+        disk.fail_sync = lambda path: False
+        assert log.read(0, 1)[0].value == b"value 0"
+        assert bool(log.failure) == (log.log_end != 1)
+        if next(syncs) <= number:
+            break
+    assert number > 5
 
 
 def test_a_write_that_cannot_be_undone_is_uncertain(open_log, disk):

@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from storage import CorruptLogError, KafkaRecord, LogSegment, OffsetOutOfRangeError, StorageError, segment
+from storage import CorruptLogError, KafkaRecord, LogSegment, OffsetOutOfRangeError, PartitionLog, StorageError, segment
 from storage.batch import NewBatch
 from storage.config import FORMATS
 from storage.errors import InvalidRecordError
+from storage.events import EventKind, EventLog
 from storage.index import OffsetIndex
 from storage.record import ANONYMOUS, MAX_BATCH_RECORDS, Origin, Records
 from storage.tools.inspect import MAX_SHOWN, locate, segment_table
@@ -126,6 +127,30 @@ def test_the_synced_end_never_runs_ahead_of_what_can_be_read(open_log, monkeypat
     monkeypatch.setattr(LogSegment, "track", lambda *args: (seen.append(log.synced_end), track(*args)))
     fill(log, 2)
     assert seen == [0, 1]
+
+
+def test_a_segment_appends_and_reads_by_itself(disk, tmp_path, log_format):
+    (tmp_path / "0000000005.log").touch()
+    alone = LogSegment(disk, tmp_path, 5, FORMATS[log_format], index_interval=2)
+    batches = [alone.batch_type.encode(Records([None], [b"x"]), [offset], 0, ANONYMOUS, NOW) for offset in range(5, 9)]
+    alone.append(batches)
+    alone.close_file()
+    assert alone.path.read_bytes() == b"".join(one.data for one in batches)
+    assert [one.data for _, one in alone.read(6, 8, 1000)] == [one.data for one in batches[1:]]
+    assert (alone.next_offset, alone.index.floor(8)) == (9, (7, 2 * len(batches[0].data)))
+
+
+def test_what_a_log_does_is_told_as_typed_events(directory):
+    heard = []
+    events = EventLog("storage", [heard.append])
+    with PartitionLog(directory, events=events) as log:
+        fill(log, 2)
+        log.roll()
+        log.truncate(1)
+    with segment_files(directory)[-1].open("ab") as file:
+        file.write(b'{"offs')
+    PartitionLog(directory, events=events).close()
+    assert [event.kind for event in heard] == [EventKind.ROLL, EventKind.NOTE, EventKind.RECOVERY]
 
 
 # The index

@@ -146,6 +146,14 @@ def test_a_changed_segment_is_noticed_by_a_read_and_by_the_check(open_log, direc
         log.check_files()
 
 
+def test_nothing_is_appended_to_a_file_that_has_replaced_the_segment(open_log, directory):
+    grow(open_log(), 1).close()
+    log = open_log()
+    save_anew(segment_files(directory)[0])
+    with pytest.raises(StorageError, match="changed or removed while the broker was running"):
+        put(log, b"could not be read back")
+
+
 # What a cut leaves
 
 
