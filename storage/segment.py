@@ -313,8 +313,8 @@ class LogSegment:
         """Cut the file to `position` bytes, durably. What `track` has learned is left as it is."""
         with self.disk.open_append(self.path) as file:
             file.truncate(position)
+            self.size = position  # now, so that what is left can be read even if the sync fails
             file.sync()
-        self.size = position
 
     def remove_derived(self) -> None:
         """Do this before changing or removing the segment, so that no crash leaves files that describe another.

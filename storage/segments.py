@@ -77,6 +77,7 @@ class LogSegments:
         self.disk.remove(segment.state_path)  # left by a crash in mid-roll
         recover_active(segment, start, self.events)
         self.disk.sync_directory(self.directory)  # a killed broker may have made the file and not synced its name
+        segment.inode = self.open(segment.base_offset).inode  # recovery is free to cut a file by replacing it
         segment.synced_size = segment.size
         self.all[-1] = segment
         index = bytes(segment.index.data)
