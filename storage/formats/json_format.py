@@ -45,7 +45,7 @@ _LIMITS = {
 _TOO_FEW_LINES = 'has fewer lines than its "follow"'
 _STORED_FIELDS = RECORD_FIELDS | set(_LIMITS)
 _FIRST_LINE = re.compile(
-    rb'\{"offset":(\d{1,19}),"timestamp":(\d{1,19})(?:,"epoch":(\d{1,10}))?(?:,"follow":(\d{1,6}))?'
+    rb'\{"offset":(\d{1,19}),"timestamp":(\d{1,19})(?:,"epoch":(\d{1,10}))?(?:,"follow":(?P<follow>\d{1,6}))?'
     rb'(?:,"producer":(\d{1,19})(?:,"producer_epoch":(\d{1,10}))?(?:,"sequence":(\d{1,19}))?)?,"key'
 )
 # Where a line must have ended: after a checksum, before an offset, or beside zeros or a CR. No string holds these.
@@ -95,7 +95,7 @@ class JsonBatch(StoredBatch):
         row = position = 0
         while row < len(lines):
             first = _FIRST_LINE.match(lines[row])
-            if first and row + _line_count(first) > len(lines) and not at_end:
+            if first and row + int(first["follow"] or 0) >= len(lines) and not at_end:
                 break  # the rest of this batch comes with the next read
             found = _read_quickly(first, lines, row) or _read_carefully(lines, row, position)
             if found is None and at_end:
@@ -156,16 +156,11 @@ def _producer_fields(origin: Origin) -> str:
     return f',"producer":{origin.producer}{producer_epoch}{sequence}'
 
 
-def _line_count(first: re.Match[bytes]) -> int:
-    """How many lines a batch has, by the "follow" in its first."""
-    return 1 + int(first[4] or 0)
-
-
 def _read_quickly(first: re.Match[bytes] | None, lines: list[bytes], row: int) -> tuple[JsonBatch, int, int] | None:
     """What `_read_carefully` would return, or None. It trusts a good checksum, and leaves keys and values unparsed."""
     if first is None:
         return None
-    count = _line_count(first)
+    count = 1 + int(first["follow"] or 0)
     lines = lines[row : row + count]
     if len(lines) < count or count > MAX_BATCH_RECORDS:
         return None
