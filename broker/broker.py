@@ -306,8 +306,8 @@ class KafkaBroker(ClusterNode):
         background, config = self.background, self.config
         background.repeat("reconcile", self._follow_metadata)
         background.repeat("cleaner", LogCleaner(self.replica_manager).clean_all, _CHORE_SECONDS)
-        self.data.look_after()
-        background.repeat("disk", self.data.look_after, _CHORE_SECONDS)
+        self.data.check()
+        background.repeat("disk", self.data.check, _CHORE_SECONDS)
         for node in sorted(set(config.voters) - {config.node_id}):
             fetcher = ReplicaFetcher(node, config.timing, self.replica_manager, self.peers, self.fair_lock)
             background.repeat(f"fetch-from-{node}", fetcher.fetch_once)

@@ -15,7 +15,14 @@ from storage import LogConfig, PartitionLog, StorageError
 from storage.data_directory import OWN_DIRECTORY, DataDirectory
 from storage.events import EventKind, EventLog
 from storage.manifest import MANIFEST_NAME
-from storage.marks import MARK_FILE, REPAIRED_FILE, Mark, detect_format, read_mark, write_mark
+from storage.partition_metadata import (
+    METADATA_FILE,
+    REPAIRED_FILE,
+    PartitionMetadata,
+    detect_format,
+    read_partition_metadata,
+    write_partition_metadata,
+)
 from storage.segment import base_offsets
 
 _PARTITION = re.compile(r"partition-(0|[1-9][0-9]{0,8})")
@@ -75,7 +82,7 @@ class LogManager:
 
     def before_registering(self) -> None:
         if self._config.clustered and not self._config.fsync:
-            self._data.write_note(_UNSYNCED_FILE, {"fsync": "never"})
+            self._data.write_json(_UNSYNCED_FILE, {"fsync": "never"})
 
     def after_registering(self) -> None:
         """The cluster has now been told of any doubt about the last run."""
@@ -93,18 +100,19 @@ class LogManager:
     def open(self, topic: Topic, number: int, deleted: dict[str, str]) -> PartitionLog:
         """Open or create a partition's log. Raises StorageError or CorruptLogError."""
         path, config = self.path(topic.name, number), topic.config
-        ours = Mark(str(self._data.cluster_id), topic.topic_id, config.format)
+        ours = PartitionMetadata(str(self._data.cluster_id), topic.topic_id, config.format)
         try:
             self.finish_deletion(topic.name, number, deleted)
-            if read_mark(self._disk, path) != ours:
+            if read_partition_metadata(self._disk, path) != ours:
                 if self._disk.exists(path) and base_offsets(self._disk, path):
                     self._check_adoptable(path, topic)
-                write_mark(self._disk, path, ours)
+                write_partition_metadata(self._disk, path, ours)
         except OSError as error:
             raise StorageError(f"cannot create {path}: {error.strerror or error}") from error
         settings = {name: value for name, value in vars(config).items() if name not in ("replicas", "min_isr")}
+        log_config = LogConfig(**settings, fsync=self._config.fsync)
         return PartitionLog(
-            path, LogConfig(**settings, fsync=self._config.fsync), disk=self._disk, gate=self._fair_lock
+            path, log_config, disk=self._disk, gate=self._fair_lock, events=self._events.named("storage")
         )
 
     def was_repaired(self, topic: str, number: int) -> bool:
@@ -157,11 +165,11 @@ class LogManager:
         Its metadata file goes last, or a crash would leave a directory that the next start adopts.
         """
         path = self.path(name, number)
-        mark = read_mark(self._disk, path)
-        if mark is None or mark.cluster_id != self._data.cluster_id or deleted.get(mark.topic_id) != name:
+        owner = read_partition_metadata(self._disk, path)
+        if owner is None or owner.cluster_id != self._data.cluster_id or deleted.get(owner.topic_id) != name:
             return
         for file in self._disk.names(path):
-            if file != MARK_FILE:
+            if file != METADATA_FILE:
                 self._disk.remove(path / file)
         self._disk.sync_directory(path)
         self._disk.remove(path)

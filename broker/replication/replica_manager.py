@@ -15,7 +15,7 @@ from broker.replication.proposals import may_start_over, proposals
 from broker.runtime.threads import remaining
 from storage import CorruptLogError, StorageError
 from storage.events import EventKind, EventLog
-from storage.marks import REPAIRED_FILE
+from storage.partition_metadata import REPAIRED_FILE
 
 Partitions = dict[tuple[str, int], Partition]  # by topic id and partition number
 

@@ -1,14 +1,14 @@
 """Fsyncs, and a disk that is full, slow or failing."""
 
+import contextlib
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from storage import StorageError, writer
+from storage import PartitionLog, StorageError, segment
 from storage.errors import UncertainWriteError
-from storage.writer import SegmentWriter
 from tests.storage.logs import AFTERMATHS, WAIT, batch, crashes, fill, offsets, put, segment_files, snapshot, values
 
 
@@ -25,9 +25,9 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers(open_log, disk, di
     before = snapshot(directory)
     disk.full = True
     for _ in range(2):
-        with pytest.raises(StorageError, match="Nothing was written") as refusal:
+        with pytest.raises(StorageError, match="Nothing was written") as raised:
             put(log, b"refused")
-        assert not isinstance(refusal.value, UncertainWriteError)
+        assert not isinstance(raised.value, UncertainWriteError)
     assert (values(log), snapshot(directory)) == ([b"before"], before)
     assert values(open_log()) == [b"before"]
     disk.full = False
@@ -67,7 +67,7 @@ def test_a_failed_fsync_takes_the_log_offline_and_is_not_tried_again(open_log, d
 
 
 def test_an_fsync_that_fails_just_as_the_log_rolls_is_not_forgotten(open_log, disk, monkeypatch):
-    log, close = open_log(), SegmentWriter.close
+    log, close = open_log(), PartitionLog._sync_and_close_file
     put(log, b"uncertain", sync=False)
 
     def close_after_another_threads_failure(self):
@@ -78,9 +78,24 @@ def test_an_fsync_that_fails_just_as_the_log_rolls_is_not_forgotten(open_log, di
         close(self)
 
     with monkeypatch.context() as patch, pytest.raises(UncertainWriteError):
-        patch.setattr(SegmentWriter, "close", close_after_another_threads_failure)
+        patch.setattr(PartitionLog, "_sync_and_close_file", close_after_another_threads_failure)
         log.roll()
     assert log.synced_end == 0
+
+
+def test_wherever_a_cut_fails_the_log_goes_offline_and_serves_what_is_left(open_log, disk, tmp_path):
+    for number in itertools.count(1):
+        log, syncs = open_log(tmp_path / str(number), segment_bytes=250), itertools.count(1)
+        fill(log, 6)
+        disk.fail_sync = lambda path, syncs=syncs, number=number: next(syncs) == number
+        with contextlib.suppress(UncertainWriteError):
+            log.truncate(1)
+        disk.fail_sync = lambda path: False
+        assert log.read(0, 1)[0].value == b"value 0"
+        assert bool(log.failure) == (log.log_end != 1)
+        if next(syncs) <= number:
+            break
+    assert number > 5
 
 
 def test_a_write_that_cannot_be_undone_is_uncertain(open_log, disk):
@@ -143,7 +158,7 @@ def test_neither_reads_nor_other_partitions_wait_for_an_fsync(open_log, disk, di
 
 
 def test_no_more_is_ever_unsynced_than_recovery_allows_for(open_log, disk, directory, monkeypatch):
-    monkeypatch.setattr(writer, "MAX_UNSYNCED", 8192)
+    monkeypatch.setattr(segment, "MAX_UNSYNCED", 8192)
     log, sizes = open_log(), [0]
     disk.fail_sync = lambda path: sizes.append(path.stat().st_size)
     for size in (3000, 3000, 3000, 50_000, 10):
@@ -154,7 +169,7 @@ def test_no_more_is_ever_unsynced_than_recovery_allows_for(open_log, disk, direc
 
 
 def test_many_logs_keep_few_files_open(open_log, disk, tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "_spare_descriptors", threading.BoundedSemaphore(2))
+    monkeypatch.setattr(segment, "_spare_descriptors", threading.BoundedSemaphore(2))
     logs = [open_log(tmp_path / str(number), segment_bytes=250) for number in range(5)]
     for log in logs:
         fill(log, 5)
