@@ -8,8 +8,9 @@ import contextlib
 import re
 from pathlib import Path
 
-from raft import files, wire
+from raft import wire
 from raft.log import Snapshot
+from raft.store import files
 from storage.disk import Disk
 
 _NAME = re.compile(r"snapshot-([0-9]{10,19})")

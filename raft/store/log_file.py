@@ -10,8 +10,9 @@ and cheap because snapshots keep the log short. `batch` is the index of the firs
 import logging
 from pathlib import Path
 
-from raft import files, wire
+from raft import wire
 from raft.log import RaftLog, RaftRecord
+from raft.store import files
 from storage.disk import Disk
 
 logger = logging.getLogger("raft")

@@ -1,11 +1,6 @@
-"""A node's durable state, in one directory.
+"""RaftStore: saving one turn's output, and reading it all back at start-up.
 
-    state.json            the node's id, the voters, the term and the vote
-    log.jsonl             the records
-    committed             the index and term of a record that is known to be committed; not synced
-    snapshot-0000001000/  the state machine's files and manifest.json
-
-No step changes two of these at once, so their order matters, and start-up accepts whatever lies between two steps.
+No step changes two files at once, so their order matters, and start-up accepts whatever lies between two steps.
 """
 
 import contextlib
@@ -13,11 +8,12 @@ import functools
 from collections.abc import Iterable
 from pathlib import Path
 
-from raft import files, snapshot_files, wire
+from raft import wire
 from raft.core import Output
 from raft.errors import VotersChangedError
 from raft.log import DurableState, RaftLog, RaftRecord, Snapshot, Vote
-from raft.log_file import LogFile
+from raft.store import files, snapshot_files
+from raft.store.log_file import LogFile
 from storage.disk import Disk, is_out_of_room
 from storage.errors import StorageError, UncertainWriteError
 
