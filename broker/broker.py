@@ -69,7 +69,7 @@ class KafkaBroker:
             self.raft: RaftNode = RaftNode(
                 config.node_id, config.voters, self.data.raft_path, self.transport, self.metadata_cache,
                 timing=config.timing.raft, disk=self.data.disk, snapshot_every=config.snapshot_every,
-                on_change=self._on_raft_change, may_use_reserve=_may_use_reserve,
+                on_change=self._on_raft_change, may_use_reserve=_may_use_reserve, events=self.events.named("raft"),
             )  # fmt: skip
         except BaseException as error:
             self.data.close()

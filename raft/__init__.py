@@ -18,6 +18,7 @@ Reading order:
     replication.py  how records are copied and committed
     transfer.py     how a follower that is far behind gets a snapshot
     core.py         the rules put together, and the duties of whoever drives them
+    errors.py       what a caller can be told, and whether it may try again
     store/          the files on disk
     node.py         the threaded shell (with inbox.py, callers.py and applier.py)
     sim/            the simulator: try `python3 -m raft --seed 1`

@@ -1,23 +1,28 @@
-"""The proposals and reads that the rules have taken on, and whose callers still wait. Only the Raft thread is here."""
+"""The proposals and reads that the rules have taken on, and whose callers still wait."""
 
 from concurrent.futures import Future
 from typing import Any
 
-from raft.core import RaftCore, ReadTicket
+from raft.core import PendingRead, RaftCore
 from raft.errors import NotLeaderError, OutcomeUnknownError
 from raft.log import RaftRecord
 from raft.state import RaftState
 
-Proposal = Future[tuple[int, object]]
-Read = Future[int]
+Proposal = Future[tuple[int, object]]  # its result is the record's index, and what the state machine returned
+Read = Future[int]  # its result is an index up to which the state machine has applied the log
 
 
 class Callers:
+    """Remembers who waits for which record or read, so that each caller gets exactly one answer.
+
+    A caller leaves here either with an error, or by being handed to the Applier. Only the Raft thread uses this object.
+    """
+
     def __init__(self, core: RaftCore) -> None:
         self._core = core
         self._proposals: dict[tuple[int, int], Proposal] = {}  # by index and term: another leader may reuse the index
         self._unsaved: list[tuple[int, int]] = []
-        self._reads: dict[Read, ReadTicket] = {}
+        self._reads: dict[Read, PendingRead] = {}
 
     def propose(self, type: str, data: dict[str, Any], caller: Proposal) -> None:
         record = self._core.propose(type, data)
@@ -39,10 +44,11 @@ class Callers:
         return self._proposals.pop((record.index, record.term), None)
 
     def take_confirmed_reads(self) -> list[tuple[Read, int]]:
+        """The reads that may go ahead, each with the index that must be applied first."""
         confirmed = []
-        for caller, ticket in list(self._reads.items()):
+        for caller, read in list(self._reads.items()):
             try:
-                index = self._core.read_index(ticket)
+                index = self._core.read_index(read)
             except NotLeaderError as error:
                 del self._reads[caller]
                 caller.set_exception(error)

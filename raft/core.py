@@ -6,7 +6,8 @@ Whoever drives a RaftCore repeats this turn:
     2. Call `tick`. Do so at the latest at `deadline()`.
     3. Call `take_output`, and save its vote, then its snapshot, then its records, with fsync.
        If the disk refuses, throw the output away and call `roll_back`.
-    4. Only now send its messages, restore its snapshot, apply its committed records, and ask `read_index`.
+    4. Only now emit its events, send its messages, restore its snapshot, apply its committed records, and ask
+       `read_index`.
 
 Between two turns it may save a snapshot of the state machine, and then call `compact`.
 """
@@ -21,22 +22,25 @@ from raft.log import DurableState, RaftRecord, Snapshot, Vote
 from raft.messages import AppendEntries, AppendReply, InstallSnapshot, Message, RequestVote, SnapshotReply, VoteReply
 from raft.replication import Replication
 from raft.state import RaftLimits, RaftState, RaftStatus, RaftTiming
+from storage.events import Event
 
 DEFAULT_TIMING = RaftTiming()
 DEFAULT_LIMITS = RaftLimits()
 
 
 class Output(NamedTuple):
+    """What one turn asks of whoever drives the rules. The first four fields must be on disk before the rest is used."""
+
     vote: Vote | None  # to save, if it has changed
     snapshot: Snapshot | None  # from the leader: to save in place of the whole log, and to restore
     records_from: int | None  # if not None, save `records` in place of everything from this index on
     records: list[RaftRecord]
     messages: list[tuple[int, Message]]  # each with its addressee
     committed: list[RaftRecord]  # to apply, in order
-    notes: list[str]  # for people
+    events: list[Event]  # for the log, or the simulator's trace
 
 
-class ReadTicket(NamedTuple):
+class PendingRead(NamedTuple):
     """A read may proceed once a majority has answered a message of this term with this serial or a later one."""
 
     term: int
@@ -44,7 +48,10 @@ class ReadTicket(NamedTuple):
 
 
 class RaftCore(Election, Replication):
-    """The state machine must already hold `durable.snapshot`."""
+    """One node's rules. It has no lock: only one thread may call it, which in a RaftNode is the Raft thread.
+
+    When it is made, the state machine must already hold `durable.snapshot`.
+    """
 
     def __init__(
         self,
@@ -139,21 +146,21 @@ class RaftCore(Election, Replication):
 
     # Reads that write nothing (section 8; thesis 6.4).
 
-    def begin_read(self) -> ReadTicket:
+    def begin_read(self) -> PendingRead:
         """Start a round of heartbeats: a leader may have been replaced without knowing, and would read old state."""
         self._require_leadership(self.term)
         self.heartbeat_due = True
-        return ReadTicket(self.term, self.serial + 1)
+        return PendingRead(self.term, self.serial + 1)
 
-    def read_index(self, ticket: ReadTicket) -> int | None:
-        """An index that covers every record committed before the ticket was taken, or None if it is too soon to say."""
-        self._require_leadership(ticket.term)
+    def read_index(self, read: PendingRead) -> int | None:
+        """An index that covers every record committed before the read began, or None if it is too soon to say."""
+        self._require_leadership(read.term)
         knows_all_commits = self.log.term_at(self.commit_index) == self.term
-        return self.commit_index if knows_all_commits and self.is_confirmed(ticket) else None
+        return self.commit_index if knows_all_commits and self.is_confirmed(read) else None
 
-    def is_confirmed(self, ticket: ReadTicket) -> bool:
+    def is_confirmed(self, read: PendingRead) -> bool:
         """A majority still followed us after the read began, so no later leader had been elected by then."""
-        return 1 + sum(peer.answered >= ticket.serial for peer in self.progress.values()) >= self.majority
+        return 1 + sum(peer.answered >= read.serial for peer in self.progress.values()) >= self.majority
 
     def _require_leadership(self, term: int) -> None:
         if self.state is not RaftState.LEADER or self.term != term:
@@ -167,14 +174,17 @@ class RaftCore(Election, Replication):
             self.advance_commit()
             self.replicate()
 
-        records_from, self.log.unsaved_from = self.log.unsaved_from, None
+        records_from = self.log.unsaved_from
+        self.log.unsaved_from = None
         records = [] if records_from is None else self.log.between(records_from, self.log.last_index)
         snapshot = self.snapshot if self.snapshot.last_index > self.delivered_index else None
         committed = self.log.between(max(self.delivered_index, self.snapshot.last_index) + 1, self.commit_index)
-        self._delivered_before, self.delivered_index = self.delivered_index, self.commit_index
+        self._delivered_before = self.delivered_index
+        self.delivered_index = self.commit_index
 
-        output = Output(self.vote_to_save(), snapshot, records_from, records, self.outbox, committed, self.notes)
-        self.outbox, self.notes = [], []
+        output = Output(self.vote_to_save(), snapshot, records_from, records, self.outbox, committed, self.events)
+        self.outbox = []
+        self.events = []
         return output
 
     def vote_to_save(self) -> Vote | None:
@@ -188,17 +198,18 @@ class RaftCore(Election, Replication):
     def roll_back(self, durable: DurableState) -> None:
         """The latest output could not be saved. Nobody has seen any of it, so carry on from what is on disk."""
         leader = self.leader if durable.vote.term == self.term else None
-        self.term, self.voted_for = self.saved_vote = durable.vote
+        self.saved_vote = durable.vote
+        self.term, self.voted_for = durable.vote
         self.snapshot = durable.snapshot
         self.log = durable.log.copy()
         self.delivered_index = self._delivered_before
         self.commit_index = max(self.delivered_index, self.snapshot.last_index)
 
-        was_in_office = leader == self.node_id and self.log.last_term == self.term
-        if was_in_office and not self.peers:
+        was_leader = leader == self.node_id and self.log.last_term == self.term
+        if was_leader and not self.peers:
             return  # nobody could do better, and a leader that cannot write can still read
-        if was_in_office:
-            self.note(f"steps down as leader of term {self.term}: it cannot write to its disk")
+        if was_leader:
+            self.emit(f"steps down as leader of term {self.term}: it cannot write to its disk")
         self.become_follower()
         self.leader = None if leader == self.node_id else leader
         self.reset_election_timer()

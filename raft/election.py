@@ -10,10 +10,12 @@ from raft.state import NodeState, RaftState
 
 
 class Election(NodeState):
+    """The part of RaftCore that elects. It keeps Election Safety: a term has at most one leader."""
+
     def adopt_term(self, term: int) -> None:
         """A node that sees a higher term moves to it, as a follower that has not yet voted (section 5.1)."""
         if self.state is RaftState.LEADER:
-            self.note(f"steps down as leader of term {self.term}: it has seen term {term}")
+            self.emit(f"steps down as leader of term {self.term}: it has seen term {term}")
         self.become_follower()
         self.term = term
         self.voted_for = None
@@ -26,7 +28,7 @@ class Election(NodeState):
         Otherwise a node that is cut off raises its term again and again, and deposes a healthy leader on its return.
         """
         if self.peers and not self.pre_voting:
-            self.note(f"hears from no leader, and asks whether it could win term {self.term + 1}")
+            self.emit(f"hears from no leader, and asks whether it could win term {self.term + 1}")
         self.state = RaftState.CANDIDATE
         self.leader = None
         self.pre_voting = True
@@ -38,7 +40,7 @@ class Election(NodeState):
         self.pre_voting = False
         self.term += 1
         self.voted_for = self.node_id
-        self.note(f"stands for election in term {self.term}")
+        self.emit(f"stands for election in term {self.term}")
         self.ask_for_votes()
 
     def campaign_term(self) -> int:
@@ -89,7 +91,7 @@ class Election(NodeState):
         granted = request.term == self.term and self.is_free_to_vote_for(request.sender) and self.is_up_to_date(request)
         if granted:
             if self.voted_for is None:
-                self.note(f"votes for node {request.sender} in term {self.term}")
+                self.emit(f"votes for node {request.sender} in term {self.term}", candidate=request.sender)
             self.voted_for = request.sender
             self.reset_election_timer()
         self.send(request.sender, VoteReply(self.node_id, self.term, granted))
@@ -126,5 +128,5 @@ class Election(NodeState):
         """
         answering = sum(self.now - peer.heard_at <= self.timing.election_max for peer in self.progress.values())
         if 1 + answering < self.majority:
-            self.note(f"steps down as leader of term {self.term}: a majority no longer answers")
+            self.emit(f"steps down as leader of term {self.term}: a majority no longer answers")
             self.become_follower()

@@ -12,6 +12,11 @@ MAX_WAITING = 4096  # while the disk stalls, messages beyond this many are dropp
 
 
 class Inbox:
+    """A queue of tasks for the Raft thread. Because all work goes through it, the rules need no lock.
+
+    Any thread may `put`, under the lock `_changed`. Only the Raft thread takes tasks out, oldest first.
+    """
+
     def __init__(self) -> None:
         self.closed = True
         self._changed = threading.Condition()
@@ -46,7 +51,7 @@ class Inbox:
             task, _caller = self._tasks.popleft()
             task()
 
-    def refuse_waiting(self, reason: str) -> None:
+    def fail_waiting(self, reason: str) -> None:
         """After `close`: tell the callers whose tasks never ran."""
         while self._tasks:
             _task, caller = self._tasks.popleft()

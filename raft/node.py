@@ -5,7 +5,6 @@ Everything that arrives during one fsync is handled in the next turn, and shares
 """
 
 import concurrent.futures
-import logging
 import random
 import threading
 import time
@@ -24,11 +23,12 @@ from raft.state import RaftState, RaftStatus, RaftTiming
 from raft.store import RaftStore
 from storage.disk import Disk
 from storage.errors import StorageError, UncertainWriteError
-
-logger = logging.getLogger("raft")
+from storage.events import EventKind, EventLog
 
 
 class Transport(Protocol):
+    """The network, as Raft sees it. The Raft thread calls it."""
+
     def send(self, to: int, message: dict[str, Any]) -> None:
         """Deliver `message` to that node's `receive`, or drop it. Never block, and do not change it."""
 
@@ -36,9 +36,13 @@ class Transport(Protocol):
 class RaftNode:
     """One voter. The constructor loads `directory` and restores the snapshot, or raises StorageError.
 
+    Any thread may call its methods. It has two threads of its own: the Raft thread, and the Applier's. No message
+    leaves, and no record is applied, before what it rests on is on disk.
+
     `on_change` is told when state, term, leader, ready or problem changes. It runs between two calls of the state
     machine, on the same thread and with no lock held. So neither may call `propose`, `read_index` or `stop`.
     `may_use_reserve` says which records are worth the room that `disk` holds back for when it is full.
+    `events` is told of elections and of trouble with the disk, mostly on the Raft thread.
     """
 
     def __init__(
@@ -55,6 +59,7 @@ class RaftNode:
         keep_records: int = DEFAULT_LIMITS.keep_records,
         on_change: Callable[[RaftStatus], None] | None = None,
         may_use_reserve: Callable[[RaftRecord], bool] = lambda record: True,
+        events: EventLog | None = None,
     ) -> None:
         voters = sorted(set(voters))
         if node_id not in voters or voters[0] < 0:
@@ -66,8 +71,10 @@ class RaftNode:
         self._transport = transport
         self._disk = disk or Disk()
         self._may_use_reserve = may_use_reserve
-        self._store = RaftStore(Path(directory), node_id, voters, self._disk)
-        durable, limits = self._store.durable, DEFAULT_LIMITS._replace(keep_records=keep_records)
+        self._events = events or EventLog("raft")
+        self._store = RaftStore(Path(directory), node_id, voters, self._disk, self._events)
+        durable = self._store.durable
+        limits = DEFAULT_LIMITS._replace(keep_records=keep_records)
         self._core = RaftCore(node_id, voters, durable, time.monotonic(), random.Random(), timing, limits)
         self._callers = Callers(self._core)
         self._inbox = Inbox()
@@ -170,6 +177,8 @@ class RaftNode:
         self._inbox.put(lambda: self._core.forget_peer(node_id))
 
     def _ask(self, caller: Proposal | Read, begin: Callable[[], None]) -> None:
+        """Have the Raft thread run `begin`, which starts the proposal or the read that `caller` waits for."""
+
         def task() -> None:
             if caller.set_running_or_notify_cancel():  # else its caller has given up
                 try:
@@ -206,7 +215,7 @@ class RaftNode:
             self.contradicted = True
             self._halt(str(error))
         except Exception as error:
-            logger.exception("Raft failed")
+            self._events.exception("Raft failed")
             self._halt(f"Raft failed with {error!r}")
         self._leave()
 
@@ -216,8 +225,8 @@ class RaftNode:
         output = self._core.take_output()
         while not self._save(output):
             output = self._core.take_output()  # after a roll-back it has nothing new to write
-        for note in output.notes:
-            logger.info("%s", note)
+        for event in output.events:
+            self._events.emit(event)
         for to, message in output.messages:
             self._transport.send(to, wire.encode(message))
         committed = [(record, self._callers.take_proposer(record)) for record in output.committed]
@@ -225,11 +234,12 @@ class RaftNode:
         self._callers.fail_if_deposed()
 
         if self._own_snapshot is not None:
-            snapshot, self._own_snapshot = self._own_snapshot, None
-            self._save_own_snapshot(snapshot)
+            self._save_own_snapshot(self._own_snapshot)
+            self._own_snapshot = None
             self._publish(Work(None, [], [], self._current_status()))
 
     def _save(self, output: Output) -> bool:
+        """False if the disk refused. The rules are then rolled back, and nothing of `output` may be used."""
         log_before = self._store.durable.log
         try:
             self._store.save(output, use_reserve=any(map(self._may_use_reserve, output.records)))
@@ -243,7 +253,7 @@ class RaftNode:
             return False
         self._callers.saved()
         if self._problem is not None and self._store.durable.log is not log_before:
-            logger.info("node %d can write to its disk again", self.node_id)
+            self._events.info(EventKind.RAFT, f"node {self.node_id} can write to its disk again", node=self.node_id)
             self._problem = None
         return True
 
@@ -258,7 +268,7 @@ class RaftNode:
 
     def _report(self, problem: str) -> None:
         if self._problem is None and not self._disk.is_abandoned:  # once, however often it is retried
-            logger.error("node %d %s", self.node_id, problem)
+            self._events.error(f"node {self.node_id} {problem}", node=self.node_id)
         self._problem = problem
 
     def _current_status(self) -> RaftStatus:
@@ -271,7 +281,7 @@ class RaftNode:
     def _halt(self, reason: str) -> None:
         self._problem = f"node {self.node_id} has stopped taking part in Raft: {reason}"
         self._halted = True
-        logger.error("%s", self._problem)
+        self._events.error(self._problem, node=self.node_id)
         self._inbox.close()
 
     def _leave(self) -> None:
@@ -281,7 +291,7 @@ class RaftNode:
         self._applier.finish()
         reason = self._problem or "this Raft node is stopping"
         self._callers.fail_all(reason)
-        self._inbox.refuse_waiting(reason)
+        self._inbox.fail_waiting(reason)
 
 
 def _bounded(timeout: float) -> float:

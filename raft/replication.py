@@ -14,22 +14,27 @@ from raft.transfer import SnapshotTransfer
 
 
 class Replication(SnapshotTransfer):
+    """The part of RaftCore that copies and commits records.
+
+    It keeps Log Matching: two logs that have a record with the same index and term are equal up to that record.
+    """
+
     # The leader sends.
 
     def replicate(self) -> None:
-        """Give each follower its news if it is free to take them, or else a heartbeat if one is due (section 5.3)."""
+        """Send each follower what it lacks, if no batch is in flight; else a heartbeat if one is due (section 5.3)."""
         for peer, progress in self.progress.items():
-            has_news = progress.awaited is None and self.has_news_for(progress)
-            if not has_news and not self.heartbeat_due:
+            send_more = progress.awaited is None and self.is_behind(progress)
+            if not send_more and not self.heartbeat_due:
                 continue
             if progress.next_index <= self.log.base_index:  # the records that it needs are gone
-                self.send_snapshot(peer, heartbeat_only=not has_news)
+                self.send_snapshot(peer, heartbeat_only=not send_more)
             else:
-                self.send_append(peer, self.next_batch(progress) if has_news else ())
+                self.send_append(peer, self.next_batch(progress) if send_more else ())
         self.heartbeat_due = False
 
-    def has_news_for(self, progress: Progress) -> bool:
-        """News are records that the follower lacks, or a commit index that it has not been told."""
+    def is_behind(self, progress: Progress) -> bool:
+        """The follower lacks some of our records, or has not been told our commit index."""
         return progress.next_index <= self.log.last_index or progress.told_commit < self.commit_index
 
     def next_batch(self, progress: Progress) -> tuple[RaftRecord, ...]:

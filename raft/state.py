@@ -1,6 +1,7 @@
 """What one node knows, and the changes of role that election and replication share."""
 
 import enum
+import logging
 import math
 import random
 from collections.abc import Iterable
@@ -9,9 +10,12 @@ from typing import Any, NamedTuple
 
 from raft.log import NO_OP, DurableState, RaftRecord
 from raft.messages import Message, Piece
+from storage.events import Event, EventKind
 
 
 class RaftState(enum.Enum):
+    """A node's role (the paper's Figure 4)."""
+
     FOLLOWER = "FOLLOWER"
     CANDIDATE = "CANDIDATE"  # also while it only asks for pre-votes
     LEADER = "LEADER"
@@ -34,6 +38,8 @@ class RaftTiming:
 
 
 class RaftLimits(NamedTuple):
+    """Sizes that bound a message and the log. Raft is correct with any; the simulator makes them tiny."""
+
     append_records: int = 256  # in one AppendEntries
     append_bytes: int = 256 * 1024  # likewise, though one record always fits
     piece_characters: int = 256 * 1024  # in one InstallSnapshot
@@ -41,6 +47,8 @@ class RaftLimits(NamedTuple):
 
 
 class RaftStatus(NamedTuple):
+    """A node as it was at the end of one turn. It never changes, so any thread may hold it."""
+
     node_id: int
     state: RaftState
     term: int
@@ -120,15 +128,18 @@ class NodeState:
         self.heartbeat_due = False
 
         self.outbox: list[tuple[int, Message]] = []
-        self.notes: list[str] = []
+        self.events: list[Event] = []
 
     def send(self, to: int, message: Message) -> None:
         """Queue a message. It leaves only after everything changed so far is on disk."""
         self.outbox.append((to, message))
 
-    def note(self, text: str) -> None:
-        """Queue a line for people to read."""
-        self.notes.append(f"node {self.node_id} {text}")
+    def emit(self, text: str, kind: EventKind = EventKind.ELECTION, **facts: Any) -> None:
+        """Queue an event for the log or the trace. Like a message, it is dropped if this turn cannot be saved."""
+        facts = {"node": self.node_id, "term": self.term, **facts}
+        self.events.append(Event(kind, f"node {self.node_id} {text}", logging.INFO, facts))
+
+    note = emit  # solutions to the election lab that began from a 1.0 starter call it by this name
 
     def next_serial(self) -> int:
         self.serial += 1
@@ -152,17 +163,17 @@ class NodeState:
         if self.leader != leader:
             self.become_follower()
             self.leader = leader
-            self.note(f"follows node {leader}, the leader of term {self.term}")
+            self.emit(f"follows node {leader}, the leader of term {self.term}", leader=leader)
         self.leader_heard_at = self.now
         self.reset_election_timer()
 
     def become_leader(self) -> None:
-        """Take office with a no-op. Until a record of its own term commits, a leader can commit nothing (section 8)."""
+        """Begin with a no-op: until a record of its own term commits, a leader can commit nothing (section 8)."""
         self.state = RaftState.LEADER
         self.leader = self.node_id
         self.progress = {peer: self.fresh_progress() for peer in self.peers}
         self.heartbeat_deadline = self.now + self.timing.heartbeat if self.peers else math.inf
-        self.note(f"is elected leader of term {self.term}, with the votes of {sorted(self.votes)}")
+        self.emit(f"is elected leader of term {self.term}, with the votes of {sorted(self.votes)}", leader=self.node_id)
         self.append_own(NO_OP, {})
 
     def fresh_progress(self) -> Progress:

@@ -7,6 +7,7 @@ crashes half way, it reports that it has none, and the leader starts again.
 from raft.log import RaftLog, Snapshot
 from raft.messages import AppendReply, InstallSnapshot, Piece, SnapshotReply
 from raft.state import NodeState, Progress
+from storage.events import EventKind
 
 
 def split(files: dict[str, bytes], characters: int) -> list[Piece]:
@@ -24,6 +25,8 @@ def join(pieces: list[Piece]) -> dict[str, bytes]:
 
 
 class SnapshotTransfer(NodeState):
+    """The part of RaftCore that sends and installs snapshots. A follower installs one whole, or not at all."""
+
     def send_snapshot(self, peer: int, heartbeat_only: bool) -> None:
         """Send the next piece. A heartbeat carries none, and asks how far the follower has got."""
         progress = self.progress[peer]
@@ -62,7 +65,11 @@ class SnapshotTransfer(NodeState):
                 return
             self.snapshot = Snapshot(request.last_index, request.last_term, join(self.incoming_pieces))
             self.log = RaftLog(request.last_index, request.last_term)
-            self.note(f"installs node {request.sender}'s snapshot of everything up to record {request.last_index}")
+            self.emit(
+                f"installs node {request.sender}'s snapshot of everything up to record {request.last_index}",
+                EventKind.RAFT,
+                last_index=request.last_index,
+            )
         self.incoming_pieces = []
         self.commit_index = max(self.commit_index, request.last_index)
         self.send(request.sender, AppendReply(self.node_id, self.term, request.serial, True, request.last_index))

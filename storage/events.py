@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 
 
 class EventKind(enum.Enum):
+    """What an event is about. The values are the `kind` in the dashboard's JSON."""
+
     ELECTION = "election"  # in Raft
-    RAFT = "raft"
+    RAFT = "raft"  # anything else that Raft does
     BROKER = "broker"
     TOPIC = "topic"
     LEADER = "leader"  # of a partition
@@ -24,10 +26,16 @@ class EventKind(enum.Enum):
     ROLL = "roll"
     CLEANING = "cleaning"
     PROBLEM = "problem"
-    NOTE = "note"
+    NOTE = "note"  # none of the above
 
 
 class Event(NamedTuple):
+    """One thing that has happened.
+
+    The fact `index` is reserved for an event that comes from applying a Raft record, and is that record's index. Every
+    broker applies the record and emits the same events, and by the index the launcher shows them only once.
+    """
+
     kind: EventKind
     text: str  # for people; no program should parse it
     level: int  # as in `logging`
@@ -45,8 +53,9 @@ class EventLog:
         """The same listeners, with another logger: for one broker's "raft" or "storage"."""
         return EventLog(logger, self.listeners)
 
-    def emit(self, event: Event) -> None:
-        self._logger.log(event.level, "%s", event.text)
+    def emit(self, event: Event, *, traceback: bool = False) -> None:
+        """A logging handler that wants more than the text finds the whole event in its record, as `record.event`."""
+        self._logger.log(event.level, "%s", event.text, exc_info=traceback or None, extra={"event": event})
         for listener in self.listeners:
             listener(event)
 
@@ -58,3 +67,7 @@ class EventLog:
 
     def error(self, text: str, **facts: Any) -> None:
         self.emit(Event(EventKind.PROBLEM, text, logging.ERROR, facts))
+
+    def exception(self, text: str) -> None:
+        """For a bug, from inside an `except` block. The log gets the traceback too."""
+        self.emit(Event(EventKind.PROBLEM, text, logging.ERROR, {}), traceback=True)

@@ -21,7 +21,7 @@ def candidate(t, size):
 def a_higher_term_makes_a_follower(t):
     """A node that sees a higher term moves to it, as a follower that has not yet voted (section 5.1)."""
     node = Node(t, 1)
-    node.take_office()
+    node.become_leader()
     node.hear(AppendReply(2, 5, serial=0, success=False))
     t.equal("its role, term and vote", (node.role, node.core.term, node.core.voted_for), ("follower", 5, None))
     t.equal("the leader that it knows of", node.core.leader, None)
@@ -93,7 +93,7 @@ def stray_votes_do_not_count(t):
     node = candidate(t, 3)
     node.hear(VoteReply(2, 2, True))
     node.hear(VoteReply(3, 2, True))
-    t.equal("the terms in its log, after taking office once,", node.terms, [1, 2])
+    t.equal("the terms in its log, after becoming leader once,", node.terms, [1, 2])
 
 
 @check(10)
@@ -114,7 +114,7 @@ def a_pre_vote_changes_nothing(t):
     node.hear(AppendEntries(3, 1, 1, 2, 1, (), 0), at=0.2)
     ask(2, 2, 0.2 + TIMING.election_min - 0.05, no)
     ask(2, 2, 0.2 + TIMING.election_min + 0.05, yes)
-    node.take_office()
+    node.become_leader()
     t.equal("a leader's answer", node.answer(RequestVote(2, 3, 9, 2, pre_vote=True)).granted, False)
 
 
@@ -123,7 +123,7 @@ def an_unheard_leader_steps_down(t):
     """A leader stays while a majority, itself included, has answered within election_max. Else it steps down, and
     keeps its term and vote (thesis 6.2)."""
     node = Node(t, size=5)
-    node.take_office()
+    node.become_leader()
     for answering, until in [((2, 3), 3.0), ((2,), 6.0)]:
         while node.role == "leader" and node.core.now < until:
             for to, request in node.time_out():

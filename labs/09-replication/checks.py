@@ -85,9 +85,9 @@ def a_snapshot_agrees_with_every_leader(t):
 @check(10)
 def a_leader_sends_one_batch_at_a_time(t):
     """A leader sends each follower what it lacks, and no more records until those are answered. Then it has nothing
-    to say until there is news (5.3)."""
+    to say until something changes (5.3)."""
     leader = Node(t, 1, 1)
-    sent = dict(leader.take_office())
+    sent = dict(leader.become_leader())
     t.equal("the list of nodes that it writes to", sorted(sent), [2, 3])
     expected = AppendEntries(1, 2, sent[2].serial, 2, 1, tuple(leader.core.log.between(3, 3)), 0)
     t.equal("the request to node 2", sent[2], expected)
@@ -98,7 +98,7 @@ def a_leader_sends_one_batch_at_a_time(t):
     sent = confirm(leader, 2, 3, sent[2].serial)
     t.equal("what it sends now", [(to, [record.index for record in m.records]) for to, m in sent], [(2, [4])])
     t.equal("the commit index that it passes on", [m.commit_index for _, m in confirm(leader, 2, 4)], [4])
-    t.equal("what it sends with no news", confirm(leader, 2, 4), [])
+    t.equal("what it sends when nothing has changed", confirm(leader, 2, 4), [])
 
 
 @check(10)
@@ -106,7 +106,7 @@ def a_majority_commits(t):
     """A record is committed once a majority, the leader included, has it. A late reply moves no index back (5.3)."""
     for size in (5, 4):
         leader = Node(t, size=size)
-        leader.take_office()
+        leader.become_leader()
         t.say("clients propose records 2 and 3")
         leader.core.propose("x", {})
         leader.core.propose("x", {})
@@ -115,7 +115,7 @@ def a_majority_commits(t):
             t.equal("the commit index", leader.core.commit_index, commit)
         t.equal("node 2's next_index", leader.core.progress[2].next_index, 4)
     alone = Node(t, size=1)
-    alone.take_office()
+    alone.become_leader()
     t.equal("a lone voter's commit index", alone.core.commit_index, 1)
 
 
@@ -123,7 +123,7 @@ def a_majority_commits(t):
 def old_terms_are_not_committed_by_counting(t):
     """A leader counts replicas only for a record of its own term. Older records commit along with that (5.4.2)."""
     leader = Node(t, 1, 2, term=3)
-    leader.take_office()
+    leader.become_leader()
     confirm(leader, 2, 2)
     t.equal("the commit index, with 2@2 on a majority,", leader.core.commit_index, 0)
     confirm(leader, 2, 3)
@@ -136,7 +136,7 @@ def a_stray_log_is_mended_a_term_at_a_time(t):
     ours = [1] * 4 + [4] * 6 + [6] * 6
     for theirs in ([], [1] * 2, [1] * 4 + [4] * 12, [1] * 7 + [2] * 5 + [3] * 9):
         leader, follower = Node(t, *ours), Node(t, *theirs, node_id=2)
-        sent, requests, refusals = leader.take_office(), 0, []
+        sent, requests, refusals = leader.become_leader(), 0, []
         while request := dict(sent).get(2):
             requests += 1
             t.require(requests <= 6, "six requests were not enough")

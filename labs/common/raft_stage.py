@@ -50,7 +50,7 @@ class Node:
         self.core.tick(self.core.deadline())
         return self.turn()
 
-    def take_office(self):
+    def become_leader(self):
         """Lead the next term, without the trouble of an election. This appends the no-op."""
         self.core.term += 1
         self.core.voted_for = self.core.node_id

@@ -12,6 +12,8 @@ from raft.state import RaftState
 
 
 class SafetyChecker:
+    """Sees every node's disk and output, as no real node could, and raises Violation when a property breaks."""
+
     def __init__(self) -> None:
         self.committed: list[RaftRecord] = []  # the one true history: record i is at position i - 1
         self.leaders: dict[int, int] = {}  # by term
@@ -19,7 +21,7 @@ class SafetyChecker:
         self._disks: dict[int, DurableState] = {}
         self._wiped: set[int] = set()
         self._votes: dict[tuple[int, int], int] = {}  # by voter and term
-        self._in_office: dict[int, tuple[int, int]] = {}  # by node: its term and last index, while it leads
+        self._leading: dict[int, tuple[int, int]] = {}  # by node: its term and last index, while it leads
         self._seen: dict[tuple[int, int], tuple[RaftRecord, int | None]] = {}  # by index and term, with the term before
         self._snapshots: list[Snapshot] = []
         self._applied: dict[int, int] = {}  # by node
@@ -27,13 +29,13 @@ class SafetyChecker:
     def started(self, node: int, disk: DurableState) -> None:
         """A node starts, or restarts, from `disk`, which it will go on changing in place."""
         self._disks[node] = disk
-        self._in_office.pop(node, None)
+        self._leading.pop(node, None)
         self._applied[node] = disk.snapshot.last_index
 
     def wiped(self, node: int) -> None:
         """Raft assumes that disks are kept. Whoever wipes one answers for when that node may vote again."""
         self._wiped.add(node)
-        self._in_office.pop(node, None)
+        self._leading.pop(node, None)
 
     def snapshot_taken(self, snapshot: Snapshot) -> None:
         self._snapshots.append(snapshot)
@@ -45,7 +47,7 @@ class SafetyChecker:
         if core.state is RaftState.LEADER:
             self._check_leader(core, output)
         else:
-            self._in_office.pop(core.node_id, None)
+            self._leading.pop(core.node_id, None)
         self._check_state_machine_safety(core, output)
 
     def _check_votes(self, node: int, output: Output) -> None:
@@ -65,8 +67,8 @@ class SafetyChecker:
         node, term = core.node_id, core.term
         if self.leaders.setdefault(term, node) != node:
             raise Violation("Election Safety", f"nodes {self.leaders[term]} and {node} both lead term {term}")
-        term_before, last_before = self._in_office.get(node, (None, 0))
-        self._in_office[node] = (term, core.log.last_index)
+        term_before, last_before = self._leading.get(node, (None, 0))
+        self._leading[node] = (term, core.log.last_index)
         if term_before != term:
             self._check_leader_completeness(node, term)
         elif output.records_from is not None and output.records_from <= last_before:
@@ -118,7 +120,7 @@ class SafetyChecker:
                 detail = f"node {node} applies {record}, where another applied {self.committed[record.index - 1]}"
                 raise Violation("State Machine Safety", detail)
         if len(self.committed) > known:
-            for leader, (term, _) in self._in_office.items():  # a deposed leader can commit after a new one has begun
+            for leader, (term, _) in self._leading.items():  # a deposed leader can commit after a new one has begun
                 self._check_leader_completeness(leader, term)
         if self.committed and (len(self.committed) > known or output.records_from is not None):
             self._check_electable_nodes(core.majority)

@@ -9,13 +9,15 @@ from raft.state import RaftState
 
 
 class Faults:
+    """Crashes, pauses, full disks and cuts between `begin` and `end`. Each one also schedules its own repair."""
+
     def __init__(self, world: World, network: Network, nodes: dict[int, SimNode]) -> None:
         self.active = False
         self._world = world
         self._random = world.random
         self._network = network
         self._nodes = nodes
-        self._spite = self._random.choice([0.0, 0.2, 0.5])  # the chance of a fault right after a vote or an election
+        self._ambush_chance = self._random.choice([0.0, 0.2, 0.5])  # of a fault right after a vote or an election
 
     def begin(self) -> None:
         self.active = True
@@ -44,7 +46,7 @@ class Faults:
         node = self._nodes[node_id]
         voted = any(isinstance(m, VoteReply) and m.granted and not m.pre_vote for _, m in output.messages)
         elected = self._leads(node) and any(record.type == NO_OP for record in output.records)
-        if self.active and (voted or elected) and self._random.random() < self._spite:
+        if self.active and (voted or elected) and self._random.random() < self._ambush_chance:
             if elected:
                 self._later(0, 0.05, lambda: self._isolate(node))
             else:

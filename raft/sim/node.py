@@ -25,7 +25,10 @@ Then = Callable[[Any], None]  # is given what RaftNode's method would return, or
 
 
 class SimNode:
-    """Down until `start`. `core` is None while it is down, and `machine` is made anew at each start."""
+    """A simulated node, which is down until `start`. Like all of the simulator, it runs on one thread.
+
+    Only `disk` survives a crash. `core` is None while the node is down, and `machine` is made anew at each start.
+    """
 
     def __init__(
         self,
@@ -107,7 +110,8 @@ class SimNode:
                 if caller is not None:
                     caller.set_exception(OutcomeUnknownError("the node crashed"))
         self.core = self._turn = self._trap = self._status = None
-        self._inbox, self._unsynced = [], []
+        self._inbox = []
+        self._unsynced = []
         self._wake_at = math.inf
         self.paused = False
 
@@ -138,7 +142,7 @@ class SimNode:
             except NotLeaderError as error:
                 caller.set_exception(error)
 
-        # `then` runs as an event of its own, because a Future would swallow a Violation that it raised.
+        # `then` runs as an action of its own, because a Future would swallow a Violation that it raised.
         caller.add_done_callback(lambda _: self._world.after(0, lambda: then(caller.exception() or caller.result())))
         if self.core is None:
             caller.set_exception(NotLeaderError(None, "this Raft node is not running"))
@@ -163,8 +167,8 @@ class SimNode:
         self._wake_at = math.inf
         if self.paused:
             return
-        turn = self._turn = self._turn or self._take_turn(core)
-        waits_for_disk = next(turn, False) is None
+        self._turn = self._turn or self._take_turn(core)
+        waits_for_disk = next(self._turn, "finished") != "finished"
         if self.core is not core:
             return  # it crashed
         if waits_for_disk:
@@ -193,8 +197,8 @@ class SimNode:
             self._unsynced = []
         self._callers.saved()
         self._checker.turn_saved(core, output)
-        for note in output.notes:
-            self._world.say(note)
+        for event in output.events:
+            self._world.say(event.text)
         for to, message in output.messages:
             if writes and not self._survives_step(core):
                 return
@@ -210,13 +214,15 @@ class SimNode:
             disk.vote = output.vote
         if output.snapshot is not None and output.snapshot.last_index > disk.snapshot.last_index:
             yield
-            disk.snapshot, disk.log = output.snapshot, disk.log.compacted(output.snapshot, keep=0)
+            disk.snapshot = output.snapshot
+            disk.log = disk.log.compacted(output.snapshot, keep=0)
         if output.records_from is not None:
             self._unsynced = output.records if output.records_from > disk.log.last_index else []  # a rewrite is atomic
             yield
             disk.log = disk.log.replaced_from(output.records_from, output.records)
 
     def _survives_step(self, core: RaftCore) -> bool:
+        """Count one step towards the trap of `set_trap`. False if the node has crashed."""
         if self._trap is not None:
             steps, action = self._trap
             self._trap = (steps - 1, action) if steps > 0 else None
@@ -244,5 +250,6 @@ class SimNode:
 
     def _take_snapshot(self, core: RaftCore, snapshot: Snapshot) -> None:
         self._checker.snapshot_taken(snapshot)
-        self.disk.snapshot, self.disk.log = snapshot, self.disk.log.compacted(snapshot, core.limits.keep_records)
+        self.disk.snapshot = snapshot
+        self.disk.log = self.disk.log.compacted(snapshot, core.limits.keep_records)
         core.compact(snapshot)

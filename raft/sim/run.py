@@ -1,6 +1,6 @@
 """One seeded run of Raft alone: clients write and read while faults strike, then all is healed and must work again.
 
-Each seed also draws its own limits and weather. With batches of one record and a snapshot every few, the rare paths
+Each seed also draws its own limits and network. With batches of one record and a snapshot every few, the rare paths
 of a real cluster are the common ones here.
 """
 
@@ -24,6 +24,8 @@ RECOVERY_SECONDS = 30.0  # many election timeouts, since any one election may be
 
 
 class Result(NamedTuple):
+    """How a run went. `failure` is None if every rule held."""
+
     trace: list[str]
     failure: Violation | None
     report: str  # one line; or after a failure the broken rule, a short trace and the command that replays it
@@ -33,18 +35,17 @@ class Digest:
     """A state machine whose state depends on every record so far, and on their order."""
 
     def __init__(self) -> None:
-        self.index = 0
         self.digest = 0
 
     def apply(self, record: RaftRecord) -> object:
-        self.index, self.digest = record.index, zlib.crc32(repr(record).encode(), self.digest)
+        self.digest = zlib.crc32(repr(record).encode(), self.digest)
         return self.digest
 
     def snapshot(self) -> dict[str, bytes]:
         return {"digest.txt": f"{self.digest:08x}".encode()}
 
     def restore(self, index: int, files: dict[str, bytes]) -> None:
-        self.index, self.digest = index, int(files["digest.txt"], 16)
+        self.digest = int(files["digest.txt"], 16)
 
 
 def simulate(seed: int, nodes: int = 3, rules: type[RaftCore] = RaftCore) -> Result:
@@ -63,6 +64,8 @@ def simulate(seed: int, nodes: int = 3, rules: type[RaftCore] = RaftCore) -> Res
 
 
 class Run:
+    """One seed's cluster, faults and clients. It checks what clients see; SafetyChecker checks the nodes."""
+
     def __init__(self, seed: int, nodes: int, rules: type[RaftCore]) -> None:
         self.world = World(seed)
         self.network = Network(self.world)

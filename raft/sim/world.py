@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 Action = Callable[[], None]
 
-MAX_EVENTS_AT_ONE_INSTANT = 100_000
+MAX_ACTIONS_AT_ONE_INSTANT = 100_000
 
 
 class Violation(Exception):
@@ -25,26 +25,26 @@ class World:
         self.random = random.Random(seed)
         self.now = 0.0
         self.trace: list[str] = []
-        self._events: list[tuple[float, int, Action]] = []
+        self._actions: list[tuple[float, int, Action]] = []
         self._order = itertools.count()
 
     def after(self, delay: float, action: Action) -> None:
         self.at(self.now + delay, action)
 
     def at(self, time: float, action: Action) -> None:
-        heapq.heappush(self._events, (max(time, self.now), next(self._order), action))
+        heapq.heappush(self._actions, (max(time, self.now), next(self._order), action))
 
     def say(self, line: str) -> None:
         self.trace.append(f"{self.now:7.3f}  {line}")
 
     def run(self, seconds: float, until: Callable[[], bool] | None = None) -> bool:
-        """Run for that long, or stop early and return True when `until` holds. It is asked after every event."""
+        """Run for that long, or stop early and return True when `until` holds. It is asked after every action."""
         end = self.now + seconds
         at_this_instant = 0
-        while self._events and self._events[0][0] <= end:
-            time, _, action = heapq.heappop(self._events)
+        while self._actions and self._actions[0][0] <= end:
+            time, _, action = heapq.heappop(self._actions)
             at_this_instant = at_this_instant + 1 if time == self.now else 0
-            if at_this_instant > MAX_EVENTS_AT_ONE_INSTANT:
+            if at_this_instant > MAX_ACTIONS_AT_ONE_INSTANT:
                 raise Violation("Progress", "time stands still: something keeps asking to run again at once")
             self.now = time
             action()

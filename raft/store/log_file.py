@@ -7,20 +7,24 @@ New records are appended. Anything else (a conflict, a compaction) replaces the 
 and cheap because snapshots keep the log short. `batch` is the index of the first record of the same write.
 """
 
-import logging
 from pathlib import Path
 
 from raft import wire
 from raft.log import RaftLog, RaftRecord
 from raft.store import files
 from storage.disk import Disk
-
-logger = logging.getLogger("raft")
+from storage.events import EventKind, EventLog
 
 
 class LogFile:
-    def __init__(self, disk: Disk, path: Path) -> None:
+    """Reads and writes log.jsonl, for RaftStore and on its thread.
+
+    Each write is synced before the next begins, so a crash can damage only the last one.
+    """
+
+    def __init__(self, disk: Disk, path: Path, events: EventLog) -> None:
         self._disk = disk
+        self._events = events
         self.path = path
 
     def read(self) -> RaftLog:
@@ -38,7 +42,8 @@ class LogFile:
                     if not _is_torn_tail(lines[number:], log.last_index + 1):
                         raise
                     if line:
-                        logger.warning("%s ends in a write that a crash cut short; cut at byte %d", self.path, position)
+                        text = f"{self.path} ends in a write that a crash cut short; cut at byte {position}"
+                        self._events.warning(EventKind.RAFT, text, position=position)
                     break
                 log.append(wire.decode_record(fields))
                 position += len(line) + 1

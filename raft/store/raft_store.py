@@ -16,12 +16,20 @@ from raft.store import files, snapshot_files
 from raft.store.log_file import LogFile
 from storage.disk import Disk, is_out_of_room
 from storage.errors import StorageError, UncertainWriteError
+from storage.events import EventLog
 
 
 class RaftStore:
-    """`durable` is what a restart would find, also after a StorageError. After an UncertainWriteError, stop."""
+    """One node's files, and a copy of what they hold in `durable`.
 
-    def __init__(self, directory: Path, node_id: int, voters: Iterable[int], disk: Disk) -> None:
+    `durable` is always what a restart would find, also after a StorageError. After an UncertainWriteError nobody knows
+    what is on disk, and the node must stop. Only the Raft thread writes. Other threads may read `durable.log` with no
+    lock, because a save replaces that object and never changes it.
+    """
+
+    def __init__(
+        self, directory: Path, node_id: int, voters: Iterable[int], disk: Disk, events: EventLog | None = None
+    ) -> None:
         self.durable = DurableState()
         self._directory = directory
         self._node_id = node_id
@@ -29,7 +37,7 @@ class RaftStore:
         self._disk = disk
         self._state_path = directory / "state.json"
         self._committed_path = directory / "committed"
-        self._log_file = LogFile(disk, directory / "log.jsonl")
+        self._log_file = LogFile(disk, directory / "log.jsonl", events or EventLog("raft"))
         self._must_rewrite_log = False  # the file has lines that `durable.log` lacks, so nothing may be appended to it
         try:
             disk.make_directory(directory)
@@ -59,9 +67,9 @@ class RaftStore:
             else:
                 save_records()
         if len(self._voters) > 1 and (output.committed or output.snapshot):
-            with contextlib.suppress(OSError):
-                last = output.committed[-1][:2] if output.committed else self.durable.snapshot[:2]
-                self._disk.overwrite(self._committed_path, b"%020d %020d\n" % last)
+            last = output.committed[-1] if output.committed else self.durable.snapshot
+            with contextlib.suppress(OSError):  # the file is only a lower bound, so an old one does no harm
+                self._disk.overwrite(self._committed_path, b"%020d %020d\n" % last[:2])  # its index and its term
 
     def save_vote(self, vote: Vote) -> None:
         fields = {"node_id": self._node_id, "voters": self._voters, **vote._asdict()}

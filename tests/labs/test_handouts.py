@@ -66,7 +66,7 @@ def listening(port):
 def test_the_sessions_in_a_handout_are_what_a_broker_says(lab, tmp_path, monkeypatch):
     if lab.name == "command":  # the brokers run from the copy of the code that this module seems to be in
         solved = make_starter(tmp_path / "solved", lab.name, "reference")
-        monkeypatch.setattr(local_cluster, "__file__", str(solved / "broker" / "local_cluster.py"))
+        monkeypatch.setattr(local_cluster, "__file__", str(solved / "broker" / "cli" / "local_cluster.py"))
     handout = (ROOT / lab.handout).read_text(encoding="utf-8")
     blocks = CONSOLE.findall(handout)
     remaining = iter(blocks)

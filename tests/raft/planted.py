@@ -89,7 +89,7 @@ class LeaderOverwritesItsLog(RaftCore):
 class ReadsWithoutConfirming(RaftCore):
     breaks = {"Linearizable Reads"}
 
-    def is_confirmed(self, ticket):
+    def is_confirmed(self, read):
         return True
 
 

@@ -101,15 +101,15 @@ class Cluster:
         self.checker.snapshot_taken(disk.snapshot)
         core.compact(disk.snapshot)
 
-    def deliver(self, *links):
-        """For each link in turn, such as "1->2", deliver what is now in flight on it."""
-        for link in links:
-            self._deliver(lambda to, message, link=link: link == f"{message.sender}->{to}")
+    def deliver(self, *routes):
+        """For each route in turn, such as "1->2", deliver what is now in flight on it."""
+        for route in routes:
+            self._deliver(lambda to, message, route=route: route == f"{message.sender}->{to}")
 
     def drop(self):
         self.in_flight = []
 
-    def settle(self, *nodes):
+    def deliver_all(self, *nodes):
         """Deliver all messages among these nodes (default: all that are up) until they fall silent. Drop the rest."""
         nodes = set(nodes or self.cores)
         for _ in range(1000):
@@ -162,7 +162,7 @@ class Cluster:
             disk.log = disk.log.replaced_from(output.records_from, output.records)
         self.checker.turn_saved(core, output)
         self.in_flight += output.messages
-        self.lines += [f"  {note}" for note in output.notes]
+        self.lines += [f"  {event.text}" for event in output.events]
         if output.committed:
             self.lines.append(f"  node {node} applies {describe_records(output.committed)}")
 

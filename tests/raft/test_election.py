@@ -174,14 +174,14 @@ def test_a_pre_vote_is_refused_while_the_leader_is_heard_and_never_binds():
 def test_a_node_that_was_cut_off_does_not_depose_the_leader():
     cluster = Cluster(3)
     cluster.elect(1)
-    cluster.settle()
+    cluster.deliver_all()
     for _ in range(5):
         cluster.timeout(3)
         cluster.heartbeat(1)
         cluster.deliver("1->2", "3->2", "3->1", "2->3")  # half connected: it cannot hear the leader
-        cluster.settle(1, 2)
+        cluster.deliver_all(1, 2)
     cluster.heartbeat(1)
-    cluster.settle()
+    cluster.deliver_all()
     assert [(core.term, core.leader) for core in cluster.cores.values()] == [(1, 1)] * 3
 
 

@@ -12,16 +12,17 @@ from raft import NotLeaderError, OutcomeUnknownError, RaftNode, RaftState, RaftT
 from raft.inbox import MAX_WAITING
 from raft.messages import AppendEntries, RequestVote
 from storage.errors import StorageError
+from storage.events import EventKind, EventLog
 from tests.raft.disks import FlakyDisk
 from tests.raft.scripted import records
 
-PATIENCE = 20
+TIMEOUT = 20
 FAST = RaftTiming(0.01, 0.08, 0.16)
 NEVER = RaftTiming(100, 1000, 2000)
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.002)
@@ -98,7 +99,7 @@ class Nodes:
 
         def attempt():
             try:
-                return self.leader().propose("add", {"value": value}, PATIENCE)
+                return self.leader().propose("add", {"value": value}, TIMEOUT)
             except (NotLeaderError, OutcomeUnknownError):
                 return None
 
@@ -128,19 +129,19 @@ def pool():
         yield pool
 
 
-def add(node, value, timeout=PATIENCE):
+def add(node, value, timeout=TIMEOUT):
     return node.propose("add", {"value": value}, timeout)
 
 
-class Gate:
+class Pause:
     """Holds up the thread that calls it."""
 
     def __init__(self):
-        self.reached, self.opened = threading.Event(), threading.Event()
+        self.reached, self.released = threading.Event(), threading.Event()
 
     def __call__(self, *_):
         self.reached.set()
-        self.opened.wait(PATIENCE)
+        self.released.wait(TIMEOUT)
 
 
 # A quorum of one.
@@ -150,11 +151,24 @@ def test_a_lone_node_serves_at_once_and_says_so(nodes, caplog):
     caplog.set_level(logging.INFO, "raft")
     changes = []
     node = nodes.start(timing=NEVER, on_change=changes.append)
-    assert (add(node, "a"), node.read_index(PATIENCE)) == ((2, 1), 2)
+    assert (add(node, "a"), node.read_index(TIMEOUT)) == ((2, 1), 2)
     assert node.status() == (1, RaftState.LEADER, 1, 1, 2, 2, 1, 2, 0, True, None)
     assert node.records(0, 5) == [(1, 1, "no_op", {}), (2, 1, "add", {"value": "a"})]
     assert [(change.state, change.ready) for change in changes] == [(RaftState.LEADER, True)]
     assert "node 1 is elected leader of term 1" in caplog.text
+
+
+def test_an_election_is_told_as_events_with_facts(nodes):
+    heard = []
+    nodes.start(timing=NEVER, events=EventLog("raft", [heard.append])).read_index(TIMEOUT)
+    assert [(event.kind, event.text, event.facts) for event in heard] == [
+        (EventKind.ELECTION, "node 1 stands for election in term 1", {"node": 1, "term": 1}),
+        (
+            EventKind.ELECTION,
+            "node 1 is elected leader of term 1, with the votes of [1]",
+            {"node": 1, "term": 1, "leader": 1},
+        ),
+    ]
 
 
 def test_a_clean_stop_takes_a_snapshot_and_the_history_is_still_there(nodes):
@@ -178,22 +192,22 @@ def test_the_log_stays_bounded_in_memory_and_on_disk(nodes):
 
 
 def test_proposals_that_arrive_during_an_fsync_share_the_next(nodes, pool):
-    node, disk, gate = nodes.start(), nodes.disks[1], Gate()
-    node.read_index(PATIENCE)
-    before, disk.before = disk.count("sync"), gate
+    node, disk, pause = nodes.start(), nodes.disks[1], Pause()
+    node.read_index(TIMEOUT)
+    before, disk.before = disk.count("sync"), pause
     results = [pool.submit(add, node, 0)]
-    gate.reached.wait(PATIENCE)
+    pause.reached.wait(TIMEOUT)
     results += [pool.submit(add, node, value) for value in range(1, 11)]
     wait_for(lambda: len(node._inbox._tasks) == 10)
     assert node.status().commit_index == 1  # not before it is on disk
-    gate.opened.set()
+    pause.released.set()
     assert sorted(result.result()[0] for result in results) == list(range(2, 13))
     assert disk.count("sync") - before == 2
 
 
 def test_an_idle_lone_node_never_wakes(nodes):
     node = nodes.start()
-    node.read_index(PATIENCE)
+    node.read_index(TIMEOUT)
     woke = threading.Event()
     node._core.tick = lambda now: woke.set()
     assert not woke.wait(2 * FAST.election_max)
@@ -220,7 +234,7 @@ def test_a_node_that_is_not_running_refuses_at_once(nodes):
         with pytest.raises(NotLeaderError, match="not running"):
             add(node, "a")
         with pytest.raises(NotLeaderError, match="not running"):
-            node.read_index(PATIENCE)
+            node.read_index(TIMEOUT)
         node.stop()
     with pytest.raises(RuntimeError):
         node.start()
@@ -234,7 +248,7 @@ def test_a_full_disk_refuses_writes_keeps_serving_reads_and_recovers(nodes, capl
         with pytest.raises(StorageError, match="No space"):
             add(node, "lost")
         assert "No space" in node.status().problem
-        assert node.read_index(PATIENCE) == 2 and node.status().ready
+        assert node.read_index(TIMEOUT) == 2 and node.status().ready
     assert len([record for record in caplog.records if record.levelno >= logging.WARNING]) == 1
     nodes.disks[1].room = None
     assert add(node, "b") == (3, 2) and node.status().problem is None
@@ -255,13 +269,13 @@ def test_a_node_that_starts_on_a_full_disk_leads_once_there_is_room(nodes):
 
 def test_a_snapshot_that_does_not_fit_loses_nothing(nodes):
     node = nodes.start(snapshot_every=2)
-    node.read_index(PATIENCE)
+    node.read_index(TIMEOUT)
     nodes.disks[1].fail("rename")
     add(node, "a")
     wait_for(lambda: node.status().problem)
     add(node, "b")
     node.stop()
-    nodes.start().read_index(PATIENCE)
+    nodes.start().read_index(TIMEOUT)
     assert (nodes.machines[1].restored_at, nodes.machines[1].values) == (None, ["a", "b"])
 
 
@@ -285,7 +299,7 @@ def test_a_failed_fsync_is_not_retried_and_the_node_says_that_it_has_stopped(nod
 def test_a_state_machine_that_fails_stops_the_node_and_no_snapshot_hides_it(nodes):
     node = nodes.start()
     with pytest.raises(OutcomeUnknownError):
-        node.propose("add", {}, PATIENCE)
+        node.propose("add", {}, TIMEOUT)
     assert "KeyError" in wait_for(lambda: node.status().problem)
     node.stop()
     assert not list((nodes.directory / "1").glob("snapshot*"))
@@ -310,14 +324,14 @@ def test_a_bad_message_raises_and_changes_nothing(nodes):
 
 
 def test_while_the_disk_stalls_nothing_is_sent_and_receive_neither_blocks_nor_hoards(nodes):
-    node, gate = nodes.start(1, 3, NEVER), Gate()
-    nodes.disks[1].before = lambda operation, path: (operation, path.name) == ("sync", "log.jsonl") and gate()
+    node, pause = nodes.start(1, 3, NEVER), Pause()
+    nodes.disks[1].before = lambda operation, path: (operation, path.name) == ("sync", "log.jsonl") and pause()
     node.receive(wire.encode(AppendEntries(2, 1, 1, 0, 0, records(1), 0)))
-    gate.reached.wait(PATIENCE)
+    pause.reached.wait(TIMEOUT)
     for _ in range(MAX_WAITING + 10):
         node.receive(wire.encode(RequestVote(3, 1, 0, 0)))
     assert (nodes.sent, len(node._inbox._tasks)) == ([], MAX_WAITING)
-    gate.opened.set()
+    pause.released.set()
     assert wait_for(lambda: nodes.sent)[0]["match_index"] == 1
 
 
@@ -325,7 +339,7 @@ def test_concurrent_proposals_are_applied_in_one_order_everywhere(nodes, pool):
     leader = nodes.start_three_led_by_node_1(snapshot_every=20)
     results = list(pool.map(lambda value: add(leader, value), range(100)))
     nodes.agree_on(*sorted(range(100), key=results.__getitem__))
-    assert leader.read_index(PATIENCE) == 101
+    assert leader.read_index(TIMEOUT) == 101
     with pytest.raises(NotLeaderError) as caught:
         add(nodes.nodes[2], "a")
     assert caught.value.leader == 1
@@ -339,7 +353,7 @@ def test_the_others_carry_on_without_a_leader_that_is_cut_off_and_it_rejoins(nod
     with pytest.raises((OutcomeUnknownError, NotLeaderError)):
         add(old, "lost")
     with pytest.raises(NotLeaderError):
-        old.read_index(PATIENCE)
+        old.read_index(TIMEOUT)
     nodes.write("b")
     nodes.cut = set()
     nodes.agree_on("a", "b")
@@ -348,13 +362,13 @@ def test_the_others_carry_on_without_a_leader_that_is_cut_off_and_it_rejoins(nod
 def test_a_leader_that_was_frozen_resumes_as_a_follower(nodes):
     nodes.start_three()
     nodes.write("a")
-    old, gate = nodes.leader(), Gate()
-    old._inbox.put(gate)
-    gate.reached.wait(PATIENCE)
+    old, pause = nodes.leader(), Pause()
+    old._inbox.put(pause)
+    pause.reached.wait(TIMEOUT)
     nodes.cut = {old.node_id}
     nodes.write("b")
     nodes.cut = set()
-    gate.opened.set()
+    pause.released.set()
     nodes.agree_on("a", "b")
 
 
@@ -378,18 +392,18 @@ def test_without_a_majority_callers_time_out_and_stop_releases_those_that_wait(n
     write, read = pool.submit(add, leader, "b", 1e9), pool.submit(leader.read_index, float("inf"))
     wait_for(lambda: leader.records(leader.status().last_index, 1)[0].data == {"value": "b"})
     leader.stop()
-    assert (type(write.exception(PATIENCE)), type(read.exception(PATIENCE))) == (OutcomeUnknownError, NotLeaderError)
+    assert (type(write.exception(TIMEOUT)), type(read.exception(TIMEOUT))) == (OutcomeUnknownError, NotLeaderError)
 
 
 def test_a_slow_state_machine_holds_up_reads_but_not_heartbeats(nodes, pool):
-    leader, gate = nodes.start_three_led_by_node_1(), Gate()
-    nodes.machines[1].before_apply = gate
+    leader, pause = nodes.start_three_led_by_node_1(), Pause()
+    nodes.machines[1].before_apply = pause
     write = pool.submit(add, leader, "a")
-    gate.reached.wait(PATIENCE)
-    read, sent = pool.submit(leader.read_index, PATIENCE), len(nodes.sent)
+    pause.reached.wait(TIMEOUT)
+    read, sent = pool.submit(leader.read_index, TIMEOUT), len(nodes.sent)
     wait_for(lambda: len(nodes.sent) > sent + 20)
     assert not read.done() and (leader.status().commit_index, leader.status().applied_index) == (2, 1)
-    gate.opened.set()
+    pause.released.set()
     assert (write.result(), read.result()) == ((2, 1), 2)
 
 

@@ -81,7 +81,7 @@ def test_once_its_own_record_is_on_a_majority_the_rival_of_figure_8_cannot_win()
     logs = {1: (1, 2), 2: (1, 2), 3: (1,), 4: (1,), 5: (1, 3)}
     cluster = Cluster(5, disks={node: durable_with(*terms, term=3) for node, terms in logs.items()})
     cluster.elect(1, 2, 3)
-    cluster.settle(1, 2, 3)
+    cluster.deliver_all(1, 2, 3)
     cluster.crash(1)
     with pytest.raises(AssertionError, match="cannot win"):
         cluster.elect(5)
@@ -119,7 +119,7 @@ def test_each_follower_of_figure_7_ends_with_the_leaders_log(follower):
     logs = {1: (1, 1, 1, 4, 4, 5, 5, 6, 6, 6), 2: follower, 3: ()}
     cluster = Cluster(3, disks={node: durable_with(*terms, term=7) for node, terms in logs.items()})
     cluster.elect(1, 3)
-    cluster.settle()
+    cluster.deliver_all()
     assert terms_of(cluster.cores[2]) == [*logs[1], 8]
     assert cluster.disks[2].log.records == cluster.disks[1].log.records
 
@@ -128,7 +128,7 @@ def test_backing_up_takes_a_round_trip_a_term_not_a_record():
     logs = {1: [1] * 5 + [4] * 100, 2: [1] * 20 + [2] * 40 + [3] * 20, 3: []}
     cluster = Cluster(3, disks={node: durable_with(*terms, term=4) for node, terms in logs.items()})
     cluster.elect(1, 3)
-    cluster.settle(1, 2)
+    cluster.deliver_all(1, 2)
     assert sum("refused; " in line for line in cluster.lines) == 4  # too short, then terms 3, 2 and 1
     assert cluster.cores[2].commit_index == 106
 
@@ -146,7 +146,7 @@ def test_followers_learn_of_a_commit_without_waiting_for_a_heartbeat():
     cluster = Cluster(3)
     cluster.elect(1)
     cluster.propose(1, 3)
-    cluster.settle()
+    cluster.deliver_all()
     assert [core.commit_index for core in cluster.cores.values()] == [4, 4, 4]
 
 
@@ -154,9 +154,9 @@ def test_a_silent_follower_gets_empty_heartbeats_and_the_records_again_once_it_a
     leader = leader_with()
     assert leader.deadline() == leader.now + TIMING.heartbeat
     leader.tick(leader.deadline())
-    [(_, beat), _] = leader.take_output().messages
-    assert beat.records == ()
-    assert len(answer(leader, AppendReply(2, 1, beat.serial, True, 0)).records) == 1
+    [(_, heartbeat), _] = leader.take_output().messages
+    assert heartbeat.records == ()
+    assert len(answer(leader, AppendReply(2, 1, heartbeat.serial, True, 0)).records) == 1
 
 
 def test_a_repeated_reply_does_not_put_a_second_batch_in_flight():
@@ -172,42 +172,42 @@ def test_a_wiped_follower_causes_no_storm_and_is_refilled_once_forgotten():
     cluster = Cluster(3)
     cluster.elect(1)
     cluster.propose(1, 3)
-    cluster.settle()
+    cluster.deliver_all()
     leader = cluster.cores[1]
     from_the_old_disk = AppendReply(3, 1, leader.serial, True, 4)
     cluster.disks[3] = DurableState()
     cluster.restart(3)
     cluster.heartbeat(1)
-    cluster.settle()
+    cluster.deliver_all()
     assert cluster.cores[3].log.last_index == 0
 
     leader.forget_peer(3)
     leader.receive(from_the_old_disk, cluster.now)
     assert leader.progress[3].match_index == 0
     cluster.heartbeat(1)
-    cluster.settle()
+    cluster.deliver_all()
     assert cluster.cores[3].commit_index == 4
 
 
 def test_a_read_waits_for_the_no_op_and_for_a_majority_that_answers_after_it_began():
     leader = leader_with(1)
-    ticket = leader.begin_read()
+    read = leader.begin_read()
     assert len(leader.take_output().messages) == 2
     confirm(leader, 2, 1)
-    assert leader.read_index(ticket) is None
+    assert leader.read_index(read) is None
     confirm(leader, 2, 2)
-    assert leader.read_index(ticket) == 2
+    assert leader.read_index(read) == 2
 
-    ticket = leader.begin_read()
+    read = leader.begin_read()
     confirm(leader, 3, 2)  # answers a message from before the read
-    assert leader.read_index(ticket) is None
+    assert leader.read_index(read) is None
     confirm(leader, 3, 2)
-    assert leader.read_index(ticket) == 2
+    assert leader.read_index(read) == 2
 
 
 def test_a_read_fails_when_the_leader_is_deposed():
     leader = leader_with()
-    ticket = leader.begin_read()
+    read = leader.begin_read()
     leader.receive(AppendReply(2, 5, 0, False), leader.now)
     with pytest.raises(NotLeaderError):
-        leader.read_index(ticket)
+        leader.read_index(read)

@@ -82,7 +82,7 @@ def test_the_checker_notices_a_leader_without_a_committed_record():
     cluster = Cluster(3)
     cluster.elect(1)
     cluster.propose(1)
-    cluster.settle(1, 2)
+    cluster.deliver_all(1, 2)
     cluster.cores[2].is_up_to_date = lambda request: True
     with pytest.raises(Violation, match="Leader Completeness: node 3 leads term 2 without record 2"):
         cluster.elect(3, 2)

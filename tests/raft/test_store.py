@@ -34,7 +34,7 @@ def contents(store):
     return durable.vote, durable.snapshot, durable.log.base_index, durable.log.base_term, durable.log.records
 
 
-def refusal(directory, **options):
+def start_error(directory, **options):
     with pytest.raises(StorageError) as caught:
         open_store(directory, **options)
     assert "\n" not in str(caught.value)
@@ -79,7 +79,7 @@ def test_a_hole_is_cut_in_the_last_write_and_refused_in_an_earlier_one(tmp_path)
     path.write_bytes(whole.replace(b'"index":3', b"\0" * 9))
     assert open_store(tmp_path).durable.log.last_index == 2
     path.write_bytes(whole.replace(b'"index":2', b"\0" * 9))
-    assert "is damaged at byte" in refusal(tmp_path)
+    assert "is damaged at byte" in start_error(tmp_path)
 
 
 def test_any_flipped_byte_is_refused_by_file_and_position_and_left_alone(tmp_path):
@@ -90,7 +90,7 @@ def test_any_flipped_byte_is_refused_by_file_and_position_and_left_alone(tmp_pat
         damaged = whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :]
         path.write_bytes(damaged)
         line_start = whole.rfind(b"\n", 0, position) + 1
-        assert f"{path} is damaged at byte {line_start}:" in refusal(tmp_path)
+        assert f"{path} is damaged at byte {line_start}:" in start_error(tmp_path)
         assert path.read_bytes() == damaged
 
 
@@ -98,7 +98,7 @@ def test_a_missing_line_is_refused(tmp_path):
     filled(tmp_path)
     lines = (tmp_path / "log.jsonl").read_bytes().splitlines(keepends=True)
     (tmp_path / "log.jsonl").write_bytes(b"".join(lines[:2] + lines[3:]))
-    assert "record 3 cannot follow record 1" in refusal(tmp_path)
+    assert "record 3 cannot follow record 1" in start_error(tmp_path)
 
 
 @pytest.mark.parametrize("content", [None, b"", b"{}"])
@@ -110,34 +110,34 @@ def test_a_missing_or_damaged_file_is_refused_by_name(tmp_path, name, content):
     (tmp_path / name).unlink()
     if content is not None:
         (tmp_path / name).write_bytes(content)
-    assert str(tmp_path / name) in refusal(tmp_path)
+    assert str(tmp_path / name) in start_error(tmp_path)
 
 
 def test_a_missing_snapshot_is_not_read_as_an_empty_one(tmp_path):
     filled(tmp_path).save_snapshot(Snapshot(3, 2, FILES), keep=0)
     shutil.rmtree(tmp_path / "snapshot-0000000003")
-    assert "lacks the snapshot" in refusal(tmp_path)
+    assert "lacks the snapshot" in start_error(tmp_path)
 
 
 def test_a_vote_older_than_the_log_is_refused(tmp_path):
     filled(tmp_path).save_vote(Vote(1))
-    assert "older than the log" in refusal(tmp_path)
+    assert "older than the log" in start_error(tmp_path)
 
 
 def test_other_voters_or_another_node_are_refused_naming_both(tmp_path):
     filled(tmp_path)
-    assert "voters [1, 2, 3], not [1, 2]" in refusal(tmp_path, voters=[2, 1])
-    assert "node 1, not node 2" in refusal(tmp_path, node_id=2)
+    assert "voters [1, 2, 3], not [1, 2]" in start_error(tmp_path, voters=[2, 1])
+    assert "node 1, not node 2" in start_error(tmp_path, node_id=2)
     assert open_store(tmp_path, voters=[3, 2, 1]).durable.vote == Vote(5, 2)
 
 
 def test_an_unusable_directory_gets_one_line(tmp_path):
     (tmp_path / "file").touch()
-    assert "choose another data directory" in refusal(tmp_path / "file")
+    assert "choose another data directory" in start_error(tmp_path / "file")
     filled(tmp_path / "raft")
     disk = FlakyDisk()
     disk.fail("open", errno.EACCES)
-    assert "permissions" in refusal(tmp_path / "raft", disk=disk)
+    assert "permissions" in start_error(tmp_path / "raft", disk=disk)
 
 
 def test_unknown_files_are_left_alone(tmp_path):

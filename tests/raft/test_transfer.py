@@ -15,9 +15,9 @@ def piece(offset, text, total=2, term=5, last=(3, 2)):
 def lagging_cluster(missed, **limits):
     cluster = Cluster(3, **limits)
     cluster.elect(1)
-    cluster.settle()
+    cluster.deliver_all()
     cluster.propose(1, missed)
-    cluster.settle(1, 2)
+    cluster.deliver_all(1, 2)
     cluster.snapshot(1)
     cluster.heartbeat(1)
     return cluster
@@ -34,7 +34,7 @@ def test_files_survive_being_split_and_joined():
 def test_a_follower_within_the_kept_records_needs_no_snapshot_and_one_beyond_them_does():
     for missed, snapshot_index in [(5, 0), (6, 7)]:
         cluster = lagging_cluster(missed, keep_records=5)
-        cluster.settle()
+        cluster.deliver_all()
         assert (cluster.cores[3].commit_index, cluster.disks[3].snapshot.last_index) == (missed + 1, snapshot_index)
 
 
@@ -73,7 +73,7 @@ def test_a_follower_that_restarts_in_mid_transfer_is_sent_it_all_again():
     cluster.deliver(*["1->3", "3->1"] * 3)
     assert len(cluster.cores[3].incoming_pieces) == 2
     cluster.restart(3)
-    cluster.settle()
+    cluster.deliver_all()
     assert cluster.disks[3].snapshot == cluster.disks[1].snapshot
 
 
