@@ -1,16 +1,16 @@
 """`python3 -m broker` runs one broker, and `python3 -m broker cluster` runs several."""
 
-import contextlib
 import gc
-import logging
-import os
 import sys
 import threading
+import time
 
 from broker.cli import launcher
 from broker.cli.options import config_from, make_parser
+from broker.cli.output import Output
 from broker.cli.stop_request import StopRequest
 from broker.server import KafkaServer, StartError
+from storage.events import EventKind
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -18,6 +18,7 @@ def main(arguments: list[str] | None = None) -> int:
     if arguments[:1] == ["cluster"]:
         return launcher.main(arguments[1:])
     parser = make_parser()
+    output = parser.output = Output("--json-events" in arguments)  # before parsing, so that its errors are events too
     options, unknown = parser.parse_known_args(arguments)
     if unknown:
         parser.error(
@@ -27,54 +28,48 @@ def main(arguments: list[str] | None = None) -> int:
         config = config_from(options)
     except ValueError as error:
         parser.error(str(error))
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s.%(msecs)03d %(message)s", datefmt="%H:%M:%S")
-    logging.raiseExceptions = False  # a closed pipe or a full disk under the log is no reason for a traceback
-    sys.setswitchinterval(0.001)  # so that a waking Raft thread gets its turn soon; see gate.py
+    output.start_logging()
+    sys.setswitchinterval(0.001)  # so that a waking Raft thread gets its turn soon; see runtime/fair_lock.py
     gc.set_threshold(50_000)  # a burst of writes makes objects by the thousand, and none of them in a cycle
     stop = StopRequest()
     if options.stop_with_stdin:
-        threading.Thread(target=_stop_at_end_of_input, args=(stop,), daemon=True).start()
+        threading.Thread(target=stop.make_at_end_of_input, daemon=True).start()
     try:
-        return _run(KafkaServer(config), stop)
+        return _run(KafkaServer(config), stop, output)
     except StartError as error:
-        print(f"error: {error}", file=sys.stderr)
+        output.start_error(str(error))
         return 1
 
 
-def _run(server: KafkaServer, stop: StopRequest) -> int:
+def _run(server: KafkaServer, stop: StopRequest, output: Output) -> int:
+    """Serve until the process is asked to stop, or the broker halts. Returns the exit status."""
     try:
         server.start()
-        while not stop.made and not server.wait_until_ready(timeout=0.2):
-            pass
-        if not stop.made:
-            with contextlib.suppress(OSError):
-                print(_welcome(server), flush=True)
-        stop.wait(or_until=lambda: server.broker.failure)
+        while not stop.made:
+            if server.wait_until_ready(timeout=0.2):
+                output.ready(_welcome(server), server.address, server.dashboard_url)
+                break
+        while not stop.made and server.broker.failure is None:
+            time.sleep(0.25)
     finally:
         server.stop()
     if server.broker.failure is not None:
         return 1
-    logging.getLogger("broker").info("broker %d has stopped", server.config.node_id)
+    server.broker.events.info(EventKind.BROKER, f"broker {server.config.node_id} has stopped")
     return 0
 
 
 def _welcome(server: KafkaServer) -> str:
+    """The launcher shows only the first line, and gives its own advice for the whole cluster."""
     config = server.config
     lines = [f"Mini-Kafka broker {config.node_id} is ready on {server.address}, with its data in {config.data_dir}"]
     if server.dashboard_url:
         lines.append(f"Dashboard: {server.dashboard_url}")
-    first = "AUTH <token>" if server.config.token else "HELP"
+    first = "AUTH <token>" if config.token else "HELP"
     lines.append(
         f"In another terminal, run `nc {server.host} {server.port}` and type {first}. Ctrl-C here stops the broker."
     )
     return "\n".join(lines)
-
-
-def _stop_at_end_of_input(stop: StopRequest) -> None:
-    with contextlib.suppress(OSError):
-        while os.read(0, 4096):  # not sys.stdin, whose lock would be held when the interpreter exits
-            pass
-    stop.made = True
 
 
 if __name__ == "__main__":

@@ -47,6 +47,7 @@ class KafkaBroker:
     def __init__(self, config: BrokerConfig, disk: Disk | None = None) -> None:
         self.config = config
         self.events = EventLog("broker")
+        self.peer_operations: dict[str, Callable[..., Fields]] = {}  # more that PEER_CALL may ask for
         self.background = Background()
         self.stopping = stopping = self.background.stopping
         self.ready = threading.Event()  # registered, with every log open and in its role

@@ -14,6 +14,7 @@ from typing import Any
 from broker.broker import KafkaBroker
 from broker.config import BrokerConfig, show_address
 from broker.connection import ClientConnection
+from broker.dashboard.peer_operations import register_peer_operations
 from broker.dashboard.server import Dashboard
 from broker.kafka.connection import serve_kafka
 from broker.runtime.threads import after, remaining
@@ -74,6 +75,7 @@ class KafkaServer(socketserver.ThreadingTCPServer):
             self.server_close()
             raise StartError(str(error)) from None
         self.broker.on_halt = self._stop_after_halt
+        register_peer_operations(self.broker)
         self.dashboard: Dashboard | None = None
         if config.admin_port is not None:
             try:

@@ -42,6 +42,12 @@ def test_the_rules_hold_no_thread_socket_file_or_clock():
     assert [(path, name) for path in rules for name in imports(path) if name in forbidden] == []
 
 
+def test_only_the_server_imports_the_dashboard():
+    outside = [path for path in (ROOT / "broker").rglob("*.py") if ROOT / "broker/dashboard" not in path.parents]
+    importers = {path for path in outside if any(name.startswith("broker.dashboard") for name in imports(path))}
+    assert importers == {ROOT / "broker/server.py"}
+
+
 def test_every_released_name_is_still_public():
     released = (ROOT / "tests/fixtures/public_names.txt").read_text(encoding="utf-8").split()
     public = [f"{package}.{name}" for package in MAY_IMPORT for name in importlib.import_module(package).__all__]

@@ -9,10 +9,9 @@ import re
 import sys
 import threading
 import time
-from collections import deque
 from pathlib import Path
 
-from broker.cli.local_cluster import HOST, READY, LocalCluster
+from broker.cli.local_cluster import HOST, LocalCluster
 from broker.cli.options import (
     DEFAULT_ADMIN_PORT,
     DEFAULT_PORT,
@@ -29,6 +28,7 @@ from client.errors import MiniKafkaError
 from storage import StorageError
 from storage.data_directory import OWN_DIRECTORY, DirectoryLock
 from storage.disk import Disk
+from storage.events import Event, EventKind
 
 HELP = """\
 status           each node's Raft state, and who leads each partition
@@ -40,85 +40,90 @@ quit             stop the cluster
 NODE is a number, `controller`, or `leader <topic> <partition>`."""
 
 _MOST_ROWS = 30
-# The launcher says these things itself, once for all the nodes.
-_NEVER_SHOWN = re.compile(r"In another terminal|Dashboard: |broker \d+ has started")
-_NOT_SHOWN_AT_START = re.compile(
-    r"node \d+ (hears|stands|votes|follows|is elected|steps)|Mini-K|recovery: opened|error"
-)
-_NEWS = re.compile(
-    r"broker \d+ is |topic |group |and \d+ more|\S+: (broker \d+ leads|no replica can|the in-sync|the logs)"
-)
+_REMEMBERED_RECORDS = 10_000  # a node that is further behind gets a snapshot, and announces none of them
 
 
 def main(arguments: list[str]) -> int:
     options = _parse(arguments)
-    console, stop = Console(options.nodes), StopRequest()
+    terminal = Terminal()
+    stop = StopRequest()
     passed_on = ["--fsync", options.fsync, "--election-ms", "-".join(map(str, options.election_ms))]
     for name in ("heartbeat_ms", "broker_timeout_ms", "replica_lag_ms", "preferred_leader_ms", "restart_wait_ms"):
         passed_on += [f"--{name.replace('_', '-')}", str(getattr(options, name))]
     ports = range(options.base_port, options.base_port + options.nodes)
-    cluster = LocalCluster(Path(options.data_dir), ports, passed_on, options.admin_port, console.relay)
+    cluster = LocalCluster(Path(options.data_dir), ports, passed_on, options.admin_port, on_event=terminal.relay)
     try:
         if options.fresh:
             _wipe(cluster.data_dir)
         _check_size(cluster)
-        console.say(f"Starting {options.nodes} broker(s)...")
+        terminal.say(f"Starting {options.nodes} broker(s)...")
         for node in cluster.ports:
             cluster.start(node)
         while not stop.made and not cluster.wait_until_ready(timeout=0.2):
-            pass
+            pass  # in slices, to notice a signal
         if not stop.made:
-            console.say(f"A cluster of {options.nodes}{READY}{cluster.bootstrap}, with its data in {options.data_dir}")
-            console.say(f"\n{_status(cluster)}\n")
-            console.say(f"In another terminal, run `nc {HOST} {ports[0]}` and type HELP. Here, type help.")
-            console.starting = False
-            _prompt(cluster, console, stop)
+            terminal.say(
+                f"A cluster of {options.nodes} is ready on {cluster.bootstrap}, with its data in {options.data_dir}"
+            )
+            terminal.say(f"\n{_status(cluster)}\n")
+            terminal.say(f"In another terminal, run `nc {HOST} {ports[0]}` and type HELP. Here, type help.")
+            terminal.starting = False
+            _prompt(cluster, terminal, stop)
     except (RuntimeError, StorageError, OSError) as error:
         print(f"error: {str(error).replace('--port', '--base-port')}", file=sys.stderr)
         return 1
     finally:
-        console.relaying = False
+        terminal.relaying = False
         cluster.stop()
-    console.say("The cluster has stopped.")
+    terminal.say("The cluster has stopped.")
     return 0
 
 
-class Console:
-    """The one terminal that the nodes and the prompt share."""
+class Terminal:
+    """The one terminal that the nodes and the prompt share.
 
-    def __init__(self, nodes: int) -> None:
+    The main thread calls `say`, and each node's reader thread calls `relay`. `_lock` keeps their lines whole.
+    """
+
+    def __init__(self) -> None:
         self.starting = True
         self.relaying = True
         self.prompting = False
         self._lock = threading.Lock()
-        self._yet_to_say = {node: deque[str](maxlen=1000) for node in range(1, nodes + 1)}
+        self._first_to_apply: dict[int, int] = {}  # by a Raft record's index: the node whose events of it are shown
 
     def say(self, text: str) -> None:
+        """Print `text`, if there is any. If a prompt is showing, write over it, and put a new one beneath."""
         with self._lock, contextlib.suppress(OSError, ValueError):  # the cluster runs on even if nobody listens
             prompt = "cluster> " if self.prompting else ""
-            lines = f"\r{text:<{len(prompt)}}\n{prompt}" if prompt and text else f"{text}\n" if text else prompt
-            sys.stdout.write(lines.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
-            sys.stdout.flush()
+            if text:
+                text = f"\r{text.ljust(len(prompt))}\n" if prompt else f"{text}\n"
+            printable = text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding)
+            print(printable + prompt, end="", flush=True)
 
-    def relay(self, node: int, line: str) -> None:
-        message = re.sub(r"^[0-9:.]+ ", "", line)
-        if self._is_echo(node, message) or _NEVER_SHOWN.match(message) or not self.relaying:
+    def relay(self, node: int, event: Event) -> None:
+        """Show one of a node's events, unless the reader has been told the same in another way."""
+        is_repeat = "index" in event.facts and not self._is_first_to_apply(node, event.facts["index"])
+        says_started = "started" in event.facts  # the node's own "is ready" follows at once
+        if is_repeat or says_started or not self.relaying or (self.starting and _is_part_of_starting(event)):
             return
-        if not (self.starting and (_NOT_SHOWN_AT_START.match(message) or _NEWS.match(message))):
+        lines = event.text.split("\n")
+        for line in lines[:1] if "ready" in event.facts else lines:  # the rest of a welcome is for a lone broker
             self.say(f"[{node}] {line}")
 
-    def _is_echo(self, node: int, message: str) -> bool:
-        """Each node announces every change of metadata, and one that was cut off does so late. Show only the first."""
+    def _is_first_to_apply(self, node: int, index: int) -> bool:
+        """Every node applies each Raft record and emits the same events, and one that was cut off does so late."""
         with self._lock:
-            if READY in message:
-                self._yet_to_say[node].clear()  # it keeps quiet about what happened before it started
-            if message in self._yet_to_say[node]:
-                self._yet_to_say[node].remove(message)
-                return True
-            if _NEWS.match(message):
-                for other in self._yet_to_say.keys() - {node}:
-                    self._yet_to_say[other].append(message)
-            return False
+            if len(self._first_to_apply) > _REMEMBERED_RECORDS:
+                del self._first_to_apply[next(iter(self._first_to_apply))]  # the oldest
+            return self._first_to_apply.setdefault(index, node) == node
+
+
+def _is_part_of_starting(event: Event) -> bool:
+    """At start, `main` sums these up in the table of nodes, or in one error."""
+    return event.kind is EventKind.ELECTION or not event.facts.keys().isdisjoint(
+        {"index", "opened", "ready", "start_error"}
+    )
 
 
 def run_command(cluster: LocalCluster, words: list[str]) -> str:
@@ -153,7 +158,7 @@ def run_command(cluster: LocalCluster, words: list[str]) -> str:
         return f"that did not work: {error}"
 
 
-def _prompt(cluster: LocalCluster, console: Console, stop: StopRequest) -> None:
+def _prompt(cluster: LocalCluster, terminal: Terminal, stop: StopRequest) -> None:
     """Until `quit`, Ctrl-C, or Ctrl-D at a terminal. The end of other input, as under nohup, leaves the cluster
     running."""
     lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
@@ -165,16 +170,18 @@ def _prompt(cluster: LocalCluster, console: Console, stop: StopRequest) -> None:
             line = lines.get(timeout=0.1)  # in slices, to notice a signal
         except queue.Empty:
             continue
-        words, console.prompting = (line or "").split(), at_terminal
+        words = (line or "").split()
+        terminal.prompting = at_terminal
         if (line is None and at_terminal) or [word.lower() for word in words] in (["quit"], ["exit"]):
             break
-        console.say(run_command(cluster, words) if words else "")
-    console.prompting = False
+        terminal.say(run_command(cluster, words) if words else "")
+    terminal.prompting = False
     if at_terminal and (stop.made or line is None):
-        console.say(" ")  # Ctrl-C and Ctrl-D leave the cursor after the prompt
+        terminal.say(" ")  # Ctrl-C and Ctrl-D leave the cursor after the prompt
 
 
 def _read_lines(lines: "queue.SimpleQueue[str | None]") -> None:
+    """Runs on a thread of its own, and ends with None."""
     with contextlib.suppress(OSError), open(0, "rb", buffering=0, closefd=False) as unbuffered:
         _wait_for_foreground()
         lines.put("")  # for the first prompt
@@ -192,6 +199,7 @@ def _wait_for_foreground() -> None:
 
 
 def _node(cluster: LocalCluster, name: list[str]) -> int:
+    """The node that those words of a command mean. Raises LookupError."""
     match name:
         case [word] if word in map(str, cluster.ports):
             return int(word)
@@ -209,12 +217,14 @@ def _node(cluster: LocalCluster, name: list[str]) -> int:
 
 
 def _status(cluster: LocalCluster) -> str:
-    statuses, running = cluster.ask_all(KafkaCommand.RAFT_STATUS), cluster.running()
+    """A row for each node, and one for each partition, as the node that has committed the most knows them."""
+    statuses = cluster.ask_all(KafkaCommand.RAFT_STATUS)
     rows = [f"{'node':<6}{'address':<17}{'raft':<11}{'term':<6}{'commit':<8}{'dashboard':<25}faults"]
     for node, port in cluster.ports.items():
-        row, status = f"{node:<6}{f'{HOST}:{port}':<17}", statuses.get(node)
+        row = f"{node:<6}{f'{HOST}:{port}':<17}"
+        status = statuses.get(node)
         if status is None:
-            rows.append(row + ("not answering" if node in running else "down"))
+            rows.append(row + ("not answering" if node in cluster.running() else "down"))
             continue
         faults = [f"cut from {','.join(map(str, status['cut']))}"] if status["cut"] else []
         faults += [f"delay {status['delay_ms']} ms"] if status["delay_ms"] else []
@@ -226,7 +236,9 @@ def _status(cluster: LocalCluster) -> str:
             for state in cluster.ask(freshest, KafkaCommand.DESCRIBE_TOPIC, topic=topic)["partitions"]:
                 leader = "no leader" if state["leader"] is None else f"leader {state['leader']}"
                 rows.append(f"{topic}/{state['partition']}: {leader}, epoch {state['epoch']}, in sync {state['isr']}")
-    return "\n".join(rows[:_MOST_ROWS] + ["and more; DESCRIBE_TOPIC shows them all"] * (len(rows) > _MOST_ROWS))
+    if len(rows) > _MOST_ROWS:
+        rows[_MOST_ROWS:] = ["and more; DESCRIBE_TOPIC shows them all"]
+    return "\n".join(rows)
 
 
 def _check_size(cluster: LocalCluster) -> None:

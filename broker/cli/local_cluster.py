@@ -8,36 +8,47 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from broker.cli.output import decode_event
 from broker.runtime.threads import after, remaining
 from client.commands import KafkaCommand
 from client.connection import Connection
 from client.errors import MiniKafkaError
+from storage.events import Event
 
 HOST = "127.0.0.1"
-READY = " is ready on "  # in the line that a broker prints once it can serve
 
 
 class BrokerProcess:
-    """One run of `python3 -m broker`. Each line that it prints is passed to `on_line`."""
+    """One run of `python3 -m broker`, which tells this process what it does as events in JSON (see output.py).
 
-    def __init__(self, arguments: Sequence[str], on_line: Callable[[str], None]) -> None:
-        self.settled = threading.Event()  # it is ready, or has exited
+    A thread of its own reads them for as long as the child lives, so the child never blocks on a full pipe. On that
+    thread, `on_event` gets each event, and `on_line` each line that the broker would have printed for people.
+    """
+
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        on_line: Callable[[str], None],
+        on_event: Callable[[Event], None] = lambda event: None,
+    ) -> None:
+        self.ready_or_exited = threading.Event()
         self.ready = False
-        self.last_line = ""
-        self.dashboard_url = ""
+        self.dashboard_url: str | None = None
+        self.last_words = ""  # why it did not start, if it has said; or else its latest line
         own_group: dict[str, Any] = {"start_new_session": True}  # or the terminal's Ctrl-C would reach it too
         if sys.platform == "win32":
             own_group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
         self.process = subprocess.Popen(
-            [sys.executable, "-X", "utf8", "-m", "broker", "--stop-with-stdin", *arguments],
+            [sys.executable, "-X", "utf8", "-m", "broker", "--stop-with-stdin", "--json-events", *arguments],
             cwd=Path(__file__).resolve().parents[2],  # so that it runs this very copy of the code
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
             encoding="utf-8", errors="replace", **own_group,
         )  # fmt: skip
-        self._reader = threading.Thread(target=self._read, args=(on_line,), daemon=True)
+        self._reader = threading.Thread(target=self._read, args=(on_line, on_event), daemon=True)
         self._reader.start()
 
     @property
@@ -48,32 +59,38 @@ class BrokerProcess:
         assert self.process.stdin is not None
         self.process.stdin.close()
 
-    def finish(self, patience: float) -> None:
-        """Wait for it to exit, and kill it if it has not in `patience` seconds."""
+    def finish(self, timeout: float) -> None:
+        """Wait for it to exit, and kill it if it has not in `timeout` seconds."""
         try:
-            self.process.wait(patience)
+            self.process.wait(timeout)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
         self.ask_to_stop()
         self._reader.join()
 
-    def _read(self, on_line: Callable[[str], None]) -> None:
+    def _read(self, on_line: Callable[[str], None], on_event: Callable[[Event], None]) -> None:
         assert self.process.stdout is not None
-        with self.process.stdout as lines:
-            for line in lines:
-                self.last_line = line.rstrip()
-                on_line(self.last_line)
-                if line.startswith("Dashboard: "):
-                    self.dashboard_url = line.split()[1]
-                if READY in line:
+        with self.process.stdout as pipe:
+            for encoded in pipe:
+                event = decode_event(encoded.rstrip())
+                on_event(event)
+                for line in event.text.split("\n"):
+                    on_line(line)
+                    self.last_words = event.facts.get("start_error", line)
+                if "ready" in event.facts:
+                    self.dashboard_url = event.facts["dashboard_url"]
                     self.ready = True
-                    self.settled.set()
-        self.settled.set()
+                    self.ready_or_exited.set()
+        self.ready_or_exited.set()
 
 
 class LocalCluster:
-    """Nodes 1, 2, ... on `ports`, each with faults enabled and a directory of its own under `data_dir`."""
+    """Nodes 1, 2, ... on `ports`, each with faults enabled and a directory of its own under `data_dir`.
+
+    A node has at most one process. There is no lock, so let one thread start and kill them. `on_line` and `on_event`
+    are those of BrokerProcess, with the node's id in front: several threads call them at once.
+    """
 
     def __init__(
         self,
@@ -82,11 +99,15 @@ class LocalCluster:
         options: Sequence[str] = (),
         first_admin_port: int | None = None,
         on_line: Callable[[int, str], None] = lambda node, line: None,
+        on_event: Callable[[int, Event], None] = lambda node, event: None,
     ) -> None:
         self.data_dir = data_dir.resolve()
         self.ports = dict(enumerate(ports, 1))
         self.processes: dict[int, BrokerProcess] = {}
-        self._options, self._first_admin_port, self._on_line = options, first_admin_port, on_line
+        self._options = options
+        self._first_admin_port = first_admin_port
+        self._on_line = on_line
+        self._on_event = on_event
 
     @property
     def bootstrap(self) -> str:
@@ -100,25 +121,26 @@ class LocalCluster:
 
     def start(self, node: int) -> None:
         self.kill(node)
-        first = self._first_admin_port
+        # None turns every dashboard off, and 0 lets each take a free port.
+        admin_port = self._first_admin_port + node - 1 if self._first_admin_port else self._first_admin_port
         arguments = [
             *("--node-id", str(node), "--data-dir", str(self.directory(node)), "--enable-faults"),
             *("--peers", ",".join(f"{peer}={HOST}:{port}" for peer, port in self.ports.items())),
-            *("--admin-port", "off" if first is None else str(first and first + node - 1)),
+            *("--admin-port", "off" if admin_port is None else str(admin_port)),
             *self._options,
         ]
-        self.processes[node] = BrokerProcess(arguments, lambda line: self._on_line(node, line))
+        self.processes[node] = BrokerProcess(arguments, partial(self._on_line, node), partial(self._on_event, node))
 
     def wait_until_ready(self, timeout: float) -> bool:
         """Whether all started nodes are ready by then. Raises RuntimeError, with its last words, if one has exited."""
         deadline = after(timeout)
         while waiting := [process for process in self.processes.values() if not process.ready]:
             for node, process in self.processes.items():
-                if process.settled.is_set() and not process.ready:
-                    raise RuntimeError(f"node {node} did not start: {process.last_line.removeprefix('error: ')}")
+                if process.ready_or_exited.is_set() and not process.ready:
+                    raise RuntimeError(f"node {node} did not start: {process.last_words}")
             if not remaining(deadline):
                 return False
-            waiting[0].settled.wait(min(0.1, remaining(deadline)))
+            waiting[0].ready_or_exited.wait(min(0.1, remaining(deadline)))
         return True
 
     def kill(self, *nodes: int) -> None:
@@ -127,13 +149,13 @@ class LocalCluster:
         for victim in victims:
             victim.process.kill()
         for victim in victims:
-            victim.finish(patience=0)
+            victim.finish(timeout=0)
 
     def stop(self) -> None:
         for process in self.processes.values():
             process.ask_to_stop()
-        while self.processes:
-            self.processes.popitem()[1].finish(patience=15)
+        while self.processes:  # all stop at the same time, and only then do we wait for each
+            self.processes.popitem()[1].finish(timeout=15)
 
     def ask(self, node: int, command: KafkaCommand, /, **args: Any) -> dict[str, Any]:
         """Raises OSError or MiniKafkaError."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NoReturn
 
+from broker.cli.output import Output
 from broker.config import Address, BrokerConfig, Timing
 from client.token_file import read_token_file
 
@@ -13,11 +14,18 @@ DEFAULT_ADMIN_PORT = 8080
 
 
 class Parser(argparse.ArgumentParser):
+    """Reports a mistake in one line, without the usage text that would bury it."""
+
+    output = Output()
+
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+        self.output.start_error(f"{message} (see {self.prog} --help)")
+        self.exit(2)
 
 
 def number(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
+    """An argparse type, for a whole number in that range."""
+
     def parse(text: str) -> int:
         if not re.fullmatch(r"[0-9]{1,12}", text) or not least <= int(text) <= most:
             raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} to {most}")
@@ -31,7 +39,8 @@ def admin_port(text: str) -> int | None:
 
 
 def add_timing_options(parser: argparse.ArgumentParser) -> None:
-    group, usual = parser.add_argument_group("timing, in milliseconds; make it longer to watch a failover"), Timing()
+    group = parser.add_argument_group("timing, in milliseconds; make it longer to watch a failover")
+    usual = Timing()
     for flag, seconds, meaning in (
         ("--heartbeat-ms", usual.heartbeat, "between Raft heartbeats"),
         ("--broker-timeout-ms", usual.broker_timeout, "silence after which a broker is dead"),
@@ -49,8 +58,15 @@ def add_timing_options(parser: argparse.ArgumentParser) -> None:
 
 
 def timing_from(options: argparse.Namespace) -> Timing:
-    milliseconds = (options.heartbeat_ms, *options.election_ms, options.broker_timeout_ms, options.replica_lag_ms)
-    return Timing(*(value / 1000 for value in (*milliseconds, options.preferred_leader_ms, options.restart_wait_ms)))
+    return Timing(
+        heartbeat=options.heartbeat_ms / 1000,
+        election_min=options.election_ms[0] / 1000,
+        election_max=options.election_ms[1] / 1000,
+        broker_timeout=options.broker_timeout_ms / 1000,
+        replica_lag=options.replica_lag_ms / 1000,
+        preferred_leader=options.preferred_leader_ms / 1000,
+        restart_wait=options.restart_wait_ms / 1000,
+    )
 
 
 def make_parser() -> Parser:
@@ -90,6 +106,7 @@ def make_parser() -> Parser:
         "--snapshot-every", type=number(1), default=usual.snapshot_every, metavar="N", help="Raft entries (%(default)s)"
     )
     add("--stop-with-stdin", action="store_true", help="stop when standard input ends, so as not to outlive a parent")
+    add("--json-events", action="store_true", help="print each line as an event in JSON, for a parent to read")
 
     add = parser.add_argument_group("access; traffic is never encrypted").add_argument
     add("--token-file", type=_token, metavar="FILE", help="clients must send this file's text with AUTH")
@@ -115,20 +132,20 @@ def make_parser() -> Parser:
 def config_from(options: argparse.Namespace) -> BrokerConfig:
     """Raises ValueError, with the way out, if the options do not go together."""
     own_port = options.peers.get(options.node_id, ("", DEFAULT_PORT))[1]
-    same_name = (
-        "data_dir",
-        "host",
-        "advertise",
-        "node_id",
-        "peers",
-        "enable_faults",
-        "allow_anonymous",
-        "snapshot_every",
-        "sole_survivor",
-    )
-    limits = ("max_record_bytes", "max_request_bytes", "max_connections", "max_partitions")
     return BrokerConfig(
-        **{name: getattr(options, name) for name in (*same_name, *limits)},
+        data_dir=options.data_dir,
+        host=options.host,
+        advertise=options.advertise,
+        node_id=options.node_id,
+        peers=options.peers,
+        enable_faults=options.enable_faults,
+        allow_anonymous=options.allow_anonymous,
+        snapshot_every=options.snapshot_every,
+        sole_survivor=options.sole_survivor,
+        max_record_bytes=options.max_record_bytes,
+        max_request_bytes=options.max_request_bytes,
+        max_connections=options.max_connections,
+        max_partitions=options.max_partitions,
         port=own_port if options.port is None else options.port,
         admin_port=options.admin_port,
         fsync=options.fsync == "always",
@@ -147,6 +164,7 @@ def _range(text: str) -> tuple[int, int]:
 
 
 def _advertised(text: str) -> Address:
+    """HOST, HOST:PORT or [IPV6]:PORT. A port that is left out is 0."""
     match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9._-]+))(?::([0-9]+))?", text.strip())
     if match is None or not all(0 < len(label) < 64 for label in (match[2] or "ipv6").rstrip(".").split(".")):
         raise argparse.ArgumentTypeError(f"{text!r} is not an address such as lab-server:9092 or [::1]:9092")

@@ -1,16 +1,19 @@
 """The dashboard: a page, and the JSON API behind it, on each broker's admin port.
 
-A page shows one node's view. That node asks the others how they are over its ordinary peer links, so a node that is
-cut off sees what the cut leaves it, as Raft does. The page polls, and each poll causes the work that answers it:
+It is outside the reading path. It looks at the broker from outside, and only broker/server.py imports it.
+
+A page shows one node's view. That node asks the others how they are over its ordinary peer connections, so a node that
+is cut off sees what the cut leaves it, as Raft does. The page polls, and each poll causes the work that answers it:
 there is no sampling thread, and a broker that nobody watches does nothing for the dashboard but keep its timeline.
 
 Read in this order:
 
     view.py, records.py   what one node says of itself and of its logs
-    survey.py             asking every node, without waiting for a frozen one
-    state.py              the answers and the metadata, joined into what the page draws
+    peer_operations.py    how another node asks for that
+    peer_poller.py        asking every node, without waiting for a frozen one
     telemetry.py          counters into rates
-    timeline.py           the broker's log lines as events
+    timeline.py           the broker's latest events
+    state.py              all these and the metadata, joined into what the page draws
     controls.py           the console, and the isolate and heal buttons
     metrics.py            Prometheus's text format
     api.py                one function a URL

@@ -9,30 +9,33 @@ from typing import NamedTuple
 
 from broker.broker import KafkaBroker
 from broker.dashboard import controls, metrics
-from broker.dashboard.state import Picture, Window
-from broker.dashboard.survey import ask_peer
-from broker.dashboard.timeline import Timeline
-from broker.dashboard.view import QUESTIONS
+from broker.dashboard.peer_operations import ask_node
+from broker.dashboard.state import StateBuilder, Window
 from broker.metadata.model import Fields
-from broker.runtime.threads import after
+from broker.runtime.threads import after, remaining
 from client.errors import MiniKafkaError, bad_request, did_you_mean, quoted
 from storage.record import MAX_NUMBER
 
 _MOST_ROWS = 200
-_FRESH = 0.2  # for this long, a room full of pages shares one answer
-_SHARE = 0.05  # and for longer, if describing the state would otherwise take more than this share of a core
-_PEER_PATIENCE = 2.0
+_SHORTEST_REUSE = 0.2  # seconds for which a room full of pages shares one answer
+_LONGEST_REUSE = 2.0
+_CPU_SHARE = 0.05  # a costly answer is reused for longer, so that making them takes no more than this much of a core
+_PEER_TIMEOUT = 2.0
 # Not from `mimetypes`: on Windows that reads the registry, where another program may have made .js plain text.
 _FILE_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 
 
 class Response(NamedTuple):
+    """The body of an HTTP response, with its type and status."""
+
     body: bytes
     content_type: str = "application/json"
     status: int = 200
 
 
 class Route(NamedTuple):
+    """What one URL takes, and the function that answers it."""
+
     method: str
     answer: Callable[[Fields], Response]
     fields: tuple[str, ...] | None = None  # those that it takes; None if it ignores them
@@ -44,11 +47,17 @@ def as_json(fields: Fields, status: int = 200) -> Response:
 
 
 class Api:
-    def __init__(self, broker: KafkaBroker, timeline: Timeline) -> None:
+    """The routes of one broker's dashboard. Each connection's thread calls `answer`.
+
+    Only /api/state keeps anything between requests. The lock `_describing` lets one thread at a time make that answer,
+    and the threads that waited then reuse it, so thirty open pages cost the broker little more than one.
+    """
+
+    def __init__(self, broker: KafkaBroker) -> None:
         self._broker = broker
-        self._picture = Picture(broker, timeline)
+        self._state_builder = StateBuilder(broker)
         self._describing = threading.Lock()
-        self._recent: dict[Window, tuple[float, Response]] = {}  # each with the time until which it will do
+        self._recent: dict[Window, tuple[float, Response]] = {}  # answers to /api/state, each with its expiry
         replica = ("topic", "partition", "node_id")
         self.routes = {
             **_page_routes(),
@@ -64,6 +73,7 @@ class Api:
         }
 
     def answer(self, route: Route, given: Fields) -> Response:
+        """A field that the route does not take is an error: it is probably a typing mistake."""
         for name in given:
             if route.fields is not None and name not in route.fields:
                 hint = did_you_mean(name, route.fields) or f"; it takes {', '.join(route.fields) or 'none'}"
@@ -75,11 +85,11 @@ class Api:
         return response
 
     def _health(self, given: Fields) -> Response:
-        broker = self._broker
-        status = "starting" if not broker.ready.is_set() else "ok"
-        if status == "ok" and broker.raft.status().leader is None:
-            status = "no_controller"
-        return as_json({"status": status, "node_id": broker.config.node_id}, 200 if status == "ok" else 503)
+        if not self._broker.ready.is_set():
+            status = "starting"
+        else:
+            status = "no_controller" if self._broker.raft.status().leader is None else "ok"
+        return as_json({"status": status, "node_id": self._broker.config.node_id}, 200 if status == "ok" else 503)
 
     def _metrics(self, given: Fields) -> Response:
         return Response(metrics.render(self._broker).encode(), metrics.CONTENT_TYPE)
@@ -87,12 +97,12 @@ class Api:
     def _state(self, given: Fields) -> Response:
         window = Window(given.get("filter", ""), _number(given, "skip") or 0, _limit(given, 10))
         with self._describing:
-            now, cpu_before = time.monotonic(), time.thread_time()
-            self._recent = {key: kept for key, kept in self._recent.items() if kept[0] > now}
+            self._recent = {key: (expiry, kept) for key, (expiry, kept) in self._recent.items() if remaining(expiry)}
             if window not in self._recent:
-                response = as_json(self._picture.describe(window))
-                cost = time.thread_time() - cpu_before
-                self._recent[window] = after(min(2.0, max(_FRESH, cost / _SHARE))), response
+                cpu_before = time.thread_time()
+                response = as_json(self._state_builder.describe(window))
+                seconds = max(_SHORTEST_REUSE, (time.thread_time() - cpu_before) / _CPU_SHARE)
+                self._recent[window] = after(min(seconds, _LONGEST_REUSE)), response
             return self._recent[window][1]
 
     def _records(self, given: Fields) -> Response:
@@ -104,23 +114,22 @@ class Api:
     def _segments(self, given: Fields) -> Response:
         return self._ask_replica("segments", given)
 
-    def _ask_replica(self, question: str, given: Fields, **more: int | None) -> Response:
-        """Put a question to the node that `given` names, or else to the partition's leader."""
-        broker, number, node = self._broker, _required(given, "partition"), _number(given, "node_id")
+    def _ask_replica(self, operation: str, given: Fields, **more: int | None) -> Response:
+        """Run a peer operation at the node that `given` names, or else to the partition's leader."""
+        number = _required(given, "partition")
+        node = _number(given, "node_id")
         if "topic" not in given:
             raise bad_request("topic is missing; add topic=orders, or whichever you mean")
-        state = broker.metadata.topic(given["topic"]).partition(number)
+        state = self._broker.metadata.topic(given["topic"]).partition(number)
         if node is None:
             node = state.replicas[0] if state.leader is None else state.leader
         if node not in state.replicas:
             raise bad_request(f"node {node} has no replica of this partition; nodes {list(state.replicas)} do")
         arguments = {"topic": given["topic"], "partition": number, **more}
-        if node == broker.config.node_id:
-            return as_json({"node_id": node, **QUESTIONS[question](broker, **arguments)})
         try:
-            return as_json({"node_id": node, **ask_peer(broker, node, question, arguments, _PEER_PATIENCE)})
+            return as_json({"node_id": node, **ask_node(self._broker, node, operation, arguments, _PEER_TIMEOUT)})
         except OSError:
-            message = f"node {node} cannot be reached from node {broker.config.node_id}; choose another replica"
+            message = f"node {node} cannot be reached from node {self._broker.config.node_id}; choose another replica"
             raise MiniKafkaError("UNREACHABLE", message) from None
 
     def _command(self, given: Fields) -> Response:

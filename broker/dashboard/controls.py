@@ -1,6 +1,5 @@
 """The two ways in which the page changes anything: the console, and the buttons that isolate and heal."""
 
-import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,35 +13,37 @@ from client.connection import Connection
 from client.errors import MiniKafkaError, bad_request
 from client.protocol.messages import Refusal, Reply, Request
 from client.protocol.text_codec import TextCodec
-
-log = logging.getLogger("broker")
+from storage.events import EventKind
 
 _LONGEST_WAIT_MS = 10_000
 _MEMBER_SESSION_MS = 600_000
 _LONGEST_REPLY = 256 << 10
-_ORDER_PATIENCE = 1.0
+_FAULT_TIMEOUT = 1.0
 
 
 def run_command(broker: KafkaBroker, line: str) -> Fields:
     """Run one line as netcat would, for a caller whose token has been checked. Peer commands have no text form."""
     if "\n" in line:
         raise bad_request("send one command at a time, without a line break")
-    data, began = line.encode(errors="surrogatepass") + b"\n", time.monotonic()
+    began = time.monotonic()
+    data = line.encode(errors="surrogatepass") + b"\n"
     codec = TextCodec(broker.config.max_request_bytes)
     codec.feed(data)
-    event, note = codec.next_event(), None
-    if isinstance(event, Request):
-        note = _fit_to_console(event)
-        outcome = _run(broker, event)
-    elif isinstance(event, Refusal):
-        outcome = event.error
+    parsed = codec.next_event()
+    note = None  # what the console did otherwise than netcat would
+    if isinstance(parsed, Request):
+        note = _fit_to_console(parsed)
+        outcome = _run(broker, parsed)
+    elif isinstance(parsed, Refusal):
+        outcome = parsed.error
     else:
         outcome = bad_request("that line holds no command; type HELP for the list")
     with broker.fair_lock:
         reply = codec.encode(0, outcome)
     failed = isinstance(outcome, MiniKafkaError)
     broker.metrics.add(requests=1, errors=failed, bytes_in=len(data), bytes_out=len(reply))
-    if not (isinstance(event, Request) and event.args.get("wait_ms")):
+    # Long polls wait on purpose, so they are left out of the latency figures.
+    if not (isinstance(parsed, Request) and parsed.args.get("wait_ms")):
         broker.metrics.observe_latency(time.monotonic() - began, 1)
     if len(reply) > _LONGEST_REPLY:
         note = f"The reply has {len(reply)} bytes, and only its beginning is shown."
@@ -74,21 +75,21 @@ def _run(broker: KafkaBroker, request: Request) -> Reply | MiniKafkaError:
 
 
 def isolate(broker: KafkaBroker, node: object) -> Fields:
-    """Cut one node's links to all the others."""
+    """Cut one node off from all the others."""
     _check_enabled(broker)
     voters = broker.config.voters
     if not broker.config.clustered:
         raise bad_request("this broker has no peers to be cut from; start three with: python3 -m broker cluster")
     if type(node) is not int or node not in voters:
         raise bad_request(f'say which of the nodes {voters} to isolate, such as {{"node_id":{voters[0]}}}')
-    return {"nodes": [_order(broker, node, "cut", ",".join(str(other) for other in voters if other != node))]}
+    return {"nodes": [_send_fault(broker, node, "cut", ",".join(str(other) for other in voters if other != node))]}
 
 
 def heal(broker: KafkaBroker) -> Fields:
     """End every cut and delay, at every node that is running."""
     _check_enabled(broker)
     with ThreadPoolExecutor(len(broker.config.voters), "heal") as pool:  # a frozen node must not hold up the others
-        return {"nodes": list(pool.map(lambda node: _order(broker, node, "heal", None), broker.config.voters))}
+        return {"nodes": list(pool.map(lambda node: _send_fault(broker, node, "heal", None), broker.config.voters))}
 
 
 def _check_enabled(broker: KafkaBroker) -> None:
@@ -97,19 +98,20 @@ def _check_enabled(broker: KafkaBroker) -> None:
         raise MiniKafkaError("FAULTS_DISABLED", message)
 
 
-def _order(broker: KafkaBroker, node: int, action: str, argument: str | None) -> Fields:
-    """Have `node` run a FAULT command. The order goes in a greeting, on a connection of its own that no cut stops."""
+def _send_fault(broker: KafkaBroker, node: int, action: str, argument: str | None) -> Fields:
+    """Have `node` run a FAULT command. It travels in a greeting, on a connection of its own that no cut stops."""
     problem = None
     try:
         if node == broker.config.node_id:
             broker.faults.apply(action, argument)
         else:
             greeting = {**broker.identity.greeting(node), "fault": {"action": action, "argument": argument}}
-            with Connection(*broker.config.peers[node], protocol="binary", timeout=_ORDER_PATIENCE) as connection:
+            with Connection(*broker.config.peers[node], protocol="binary", timeout=_FAULT_TIMEOUT) as connection:
                 connection.call(KafkaCommand.PEER_HELLO, body=greeting)
-            log.info("fault: told node %d to %s", node, "cut all its links" if action == "cut" else "heal its links")
-    except MiniKafkaError as refusal:
-        problem = refusal.message
+            what = "cut all its links" if action == "cut" else "heal its links"
+            broker.events.info(EventKind.FAULT, f"fault: told node {node} to {what}", node=node, action=action)
+    except MiniKafkaError as error:
+        problem = error.message
     except OSError:
         problem = "it does not answer; is it running?"
     return {"node_id": node, "done": problem is None, "problem": problem}

@@ -12,6 +12,8 @@ _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+?)\.?)(?::[0-9]{1,5})?")
 
 
 class Guards:
+    """The three checks that a request must pass. Each raises MiniKafkaError. Nothing changes, so there is no lock."""
+
     def __init__(self, config: BrokerConfig) -> None:
         self._token = config.token
         own_addresses = (config.advertise, config.peers.get(config.node_id))

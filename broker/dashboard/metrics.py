@@ -84,9 +84,10 @@ def _partitions(broker: KafkaBroker) -> Iterator[str]:
 
 def _lag(broker: KafkaBroker) -> Iterator[str]:
     led = {(one.topic.name, one.number): one for one in broker.replica_manager.all() if one.knows_high_watermark()}
+    _topics, groups = copy_metadata(broker)
     samples = [
         (_labels(led[one], f'group="{group.name}",'), lag_of(bounds(led[one]), group.offsets.get(one)))
-        for group in copy_metadata(broker)[1]
+        for group in groups
         for one in sorted(group.partitions & led.keys())
     ]
     return _family("group_lag", "gauge", "Records that a group has yet to read, from the partition's leader.", samples)

@@ -17,13 +17,14 @@ from storage.tools.inspect import locate, segment_table
 MOST_SHOWN = 1024  # bytes of a key, a value or a header
 _MOST_HEADERS = 16
 _MOST_READ = 4 << 20
-_PATIENCE = 1.0
+_TIMEOUT = 1.0
 
 
 def read_records(broker: KafkaBroker, topic: str, partition: int, offset: int | None, limit: int) -> Fields:
     """From `offset`, brought inside the log, or else the newest."""
     with _replica(broker, topic, partition) as (log, known):
-        start = min(max(known.log_start, known.log_end - limit if offset is None else offset), known.log_end)
+        wanted = known.log_end - limit if offset is None else offset
+        start = min(max(known.log_start, wanted), known.log_end)
         batches = log.read_batches(start, known.log_end, limit, _MOST_READ) if start < known.log_end else []
     rows = [
         {**_shown(record), "epoch": batch.epoch, "committed": record.offset < known.high_watermark}
@@ -46,7 +47,8 @@ def list_segments(broker: KafkaBroker, topic: str, partition: int) -> Fields:
 
 @contextlib.contextmanager
 def _replica(broker: KafkaBroker, topic: str, partition: int) -> Iterator[tuple[PartitionLog, Bounds]]:
-    replica = broker.local_replica(topic, partition, after(_PATIENCE))
+    """This node's log of the partition, and its bounds. Storage errors inside the block become the protocol's."""
+    replica = broker.local_replica(topic, partition, after(_TIMEOUT))
     assert replica.log is not None
     try:
         yield replica.log, bounds(replica)
@@ -71,6 +73,7 @@ def _shown(record: KafkaRecord) -> Fields:
 
 
 def _beginning(name: str, data: bytes | None) -> Fields:
+    """The start of `data`: as text under `name`, or else as base64 under `name`_b64."""
     if data is not None and len(data) > MOST_SHOWN:
         data = data[:MOST_SHOWN]
         with contextlib.suppress(UnicodeDecodeError):  # a cut through a character must not turn text into base64

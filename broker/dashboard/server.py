@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import logging
 import socket
 import socketserver
 import sys
@@ -13,11 +12,9 @@ from broker.broker import KafkaBroker
 from broker.dashboard import web
 from broker.dashboard.api import Api
 from broker.dashboard.guards import Guards
-from broker.dashboard.timeline import Timeline
 from broker.runtime.threads import after, remaining
 from client.errors import MiniKafkaError
-
-log = logging.getLogger("broker")
+from storage.events import EventKind
 
 MAX_CONNECTIONS = 128  # an open page holds one
 _PORT_STEP = 100  # not 1: the next ports are those that the other nodes of a local cluster want
@@ -27,6 +24,9 @@ _LINGER = 0.5
 
 class Dashboard(socketserver.ThreadingTCPServer):
     """Listens on `config.host` and `port`, or on another port if that is taken. Raises OSError if it cannot at all.
+
+    One thread accepts, and each connection gets a thread of its own. `_open` holds their sockets, under the lock
+    `_changed`. There are never more than MAX_CONNECTIONS, so open pages cannot starve the broker of threads.
 
     It is no `http.server.HTTPServer`, which adds only a look-up of the host's name that can stall for seconds.
     """
@@ -45,10 +45,11 @@ class Dashboard(socketserver.ThreadingTCPServer):
         self._open: set[socket.socket] = set()
         self._stopped = False
         self._accepting = threading.Thread(target=self._accept, name="dashboard", daemon=True)
-        self._timeline = Timeline(broker)
-        self._api, self._guards = Api(broker, self._timeline), Guards(broker.config)
+        self._events = broker.events
+        self._api = Api(broker)
+        self._guards = Guards(broker.config)
         if port not in (0, self.port):
-            log.warning("admin port %d is taken, so the dashboard is on port %d", port, self.port)
+            self._events.warning(EventKind.NOTE, f"admin port {port} is taken, so the dashboard is on port {self.port}")
 
     def start(self) -> None:
         self._accepting.start()
@@ -68,7 +69,6 @@ class Dashboard(socketserver.ThreadingTCPServer):
                 with contextlib.suppress(OSError):
                     sock.shutdown(socket.SHUT_RDWR)
             self._changed.wait_for(lambda: not self._open, timeout=5)  # a command must end before the logs close
-        self._timeline.close()
 
     def _accept(self) -> None:
         while not self._stopped:
@@ -100,7 +100,7 @@ class Dashboard(socketserver.ThreadingTCPServer):
                 return True
         full = MiniKafkaError("TOO_MANY_CONNECTIONS", "this dashboard has all the connections it takes; close a page")
         with contextlib.suppress(OSError):
-            request.send(web.encode(web.refusal(full), closing=True))
+            request.send(web.encode(web.error_response(full), closing=True))
         return False
 
     def finish_request(self, request: Any, client_address: Any) -> None:
@@ -120,4 +120,4 @@ class Dashboard(socketserver.ThreadingTCPServer):
         super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        log.error("the dashboard dropped a connection: %r", sys.exc_info()[1])
+        self._events.error(f"the dashboard dropped a connection: {sys.exc_info()[1]!r}")

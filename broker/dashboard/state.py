@@ -1,11 +1,11 @@
-"""The whole picture: this node's metadata says what exists, and each node's answer says how far it has got."""
+"""/api/state: this node's metadata says what exists, and each node's answer says how far it has got."""
 
 import time
 from dataclasses import asdict
 from typing import NamedTuple
 
 from broker.broker import KafkaBroker
-from broker.dashboard.survey import Answer, Survey
+from broker.dashboard.peer_poller import Answer, PeerPoller
 from broker.dashboard.telemetry import Telemetry
 from broker.dashboard.timeline import Timeline
 from broker.dashboard.view import partition_key
@@ -29,6 +29,8 @@ class Window(NamedTuple):
 
 
 class GroupCopy(NamedTuple):
+    """A consumer group as it was at one moment. Unlike the metadata, it can be read without a lock."""
+
     name: str
     generation: int
     members: dict[str, int]  # how many partitions each owns
@@ -60,12 +62,14 @@ def lag_of(known: Bounds, next_offset: int | None) -> int:
     return max(0, known.high_watermark - max(known.log_start, next_offset or 0))
 
 
-class Picture:
-    """For one caller at a time."""
+class StateBuilder:
+    """Makes the answer to /api/state. It has no lock of its own: Api lets one thread at a time call `describe`."""
 
-    def __init__(self, broker: KafkaBroker, timeline: Timeline) -> None:
-        self._broker, self._timeline = broker, timeline
-        self._survey, self._telemetry = Survey(broker), Telemetry()
+    def __init__(self, broker: KafkaBroker) -> None:
+        self._broker = broker
+        self._poller = PeerPoller(broker)
+        self._telemetry = Telemetry()
+        self._timeline = Timeline(broker)
 
     def describe(self, window: Window) -> Fields:
         broker = self._broker
@@ -73,7 +77,7 @@ class Picture:
         matching = _matching(topics, window.filter.lower())
         shown = matching[window.skip : window.skip + window.limit]
         consumed = set[TopicPartition]().union(*(group.partitions for group in groups))
-        answers = self._survey.take(
+        answers = self._poller.poll(
             [partition_key(topics[name].topic_id, number) for name, number in shown],
             {topics[name].topic_id for name, _ in consumed},
         )
@@ -100,11 +104,9 @@ class Picture:
         }
 
     def _node(self, node: int, answer: Answer) -> Fields:
-        config, info, view = (
-            self._broker.config,
-            self._broker.metadata.brokers.get(node),
-            answer.view or {},
-        )
+        config = self._broker.config
+        info = self._broker.metadata.brokers.get(node)  # None until it has registered
+        view = answer.view or {}
         host, port = (info.host, info.port) if info else config.peers.get(node, (config.host, config.port))
         return {
             "node_id": node,
@@ -139,18 +141,20 @@ def _position(answer: Answer, key: str) -> Bounds | None:
 
 def _best_source(topic: Topic, number: int, answers: Answers) -> tuple[int | None, Bounds | None]:
     """Whose log to draw: the leader's if it answers, else the furthest of those that do, else the last one heard of."""
-    state, key = topic.partitions[number], partition_key(topic.topic_id, number)
-    leader = state.leader
-    if leader is not None and answers[leader].trouble is None and (known := _position(answers[leader], key)):
-        return leader, known
-    heard = [(node, known) for node in state.replicas if (known := _position(answers[node], key))]
+    state = topic.partitions[number]
+    key = partition_key(topic.topic_id, number)
+    heard = {node: known for node in state.replicas if (known := _position(answers[node], key))}
     if not heard:
         return None, None
-    return max(heard, key=lambda found: (answers[found[0]].trouble is None, found[1].high_watermark))
+    if state.leader in heard and answers[state.leader].trouble is None:
+        return state.leader, heard[state.leader]
+    best = max(heard, key=lambda node: (answers[node].trouble is None, heard[node].high_watermark))
+    return best, heard[best]
 
 
 def _partition(topic: Topic, number: int, answers: Answers, groups: list[GroupCopy]) -> Fields:
-    state, key = topic.partitions[number], partition_key(topic.topic_id, number)
+    state = topic.partitions[number]
+    key = partition_key(topic.topic_id, number)
     source, known = _best_source(topic, number, answers)
     view = None if source is None else answers[source].view
     readers = [group for group in groups if (topic.name, number) in group.partitions]
@@ -163,7 +167,7 @@ def _partition(topic: Topic, number: int, answers: Answers, groups: list[GroupCo
         **(known._asdict() if known else _NO_BOUNDS),
         **((view and view["segments"].get(key)) or {"segment_count": 0, "segments": []}),
         "replicas": [_replica(node, state, answers[node], key) for node in state.replicas],
-        "groups": [_marker(group, (topic.name, number), known) for group in readers[:_MOST_GROUPS]],
+        "groups": [_group_position(group, (topic.name, number), known) for group in readers[:_MOST_GROUPS]],
     }
 
 
@@ -178,7 +182,7 @@ def _replica(node: int, state: PartitionState, answer: Answer, key: str) -> Fiel
     }
 
 
-def _marker(group: GroupCopy, partition: TopicPartition, known: Bounds | None) -> Fields:
+def _group_position(group: GroupCopy, partition: TopicPartition, known: Bounds | None) -> Fields:
     next_offset = group.offsets.get(partition)
     lag = lag_of(known, next_offset) if known else None
     return {"group": group.name, "owner": group.owners.get(partition), "next_offset": next_offset, "lag": lag}

@@ -1,10 +1,11 @@
-"""Metrics into rates: one sample a second while somebody looks, summed over the nodes that answer."""
+"""Counters into rates: one sample a second while somebody looks, summed over the nodes that answer."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Sequence
 
-from broker.dashboard.survey import Answer
+from broker.dashboard.peer_poller import Answer
 from broker.metadata.model import Fields
 from broker.runtime.metrics import LATENCY_BOUNDS
 
@@ -14,22 +15,28 @@ _KEPT = 60  # seconds
 
 
 class Telemetry:
+    """The last minute's samples. A node's counters only rise, so a rate is the difference between two of its views.
+
+    It has no lock: only StateBuilder calls it.
+    """
+
     def __init__(self) -> None:
         self._samples: deque[tuple[float, Fields]] = deque()
-        self._sampled_at: float | None = None
+        self._sampled_at = -math.inf
         self._before: dict[int, Fields] = {}  # each node's view at that time
 
     def sample(self, answers: dict[int, Answer], lag: int) -> None:
-        now, last = time.monotonic(), self._sampled_at
-        if last is not None and now - last < _EVERY:
+        now = time.monotonic()
+        if now - self._sampled_at < _EVERY:
             return
         views = {node: answer.view for node, answer in answers.items() if answer.view and answer.trouble is None}
-        if last is not None and now - last < _KEPT:
+        if now - self._sampled_at < _KEPT:  # else nobody has looked for a while, and these views are only a start
             pairs = [(self._before[node], view) for node, view in views.items() if node in self._before]
             connections = sum(view["counters"]["connections"] for view in views.values())
             gauges = {"time": time.time_ns() // 1_000_000, "connections": connections, "lag": lag}
             self._samples.append((now, gauges | changes(pairs)))
-        self._sampled_at, self._before = now, views
+        self._sampled_at = now
+        self._before = views
         while self._samples and now - self._samples[0][0] > _KEPT:
             self._samples.popleft()
 
@@ -39,7 +46,8 @@ class Telemetry:
 
 def changes(pairs: list[tuple[Fields, Fields]]) -> Fields:
     """Rates and latencies, from an earlier and a later view of each node. Each is timed by its own clock."""
-    rates, latencies = dict.fromkeys(_RATES, 0.0), [0] * (len(LATENCY_BOUNDS) + 1)
+    rates = dict.fromkeys(_RATES, 0.0)
+    latencies = [0] * (len(LATENCY_BOUNDS) + 1)
     for before, now in pairs:
         seconds = (now["counters"]["uptime_ms"] - before["counters"]["uptime_ms"]) / 1000
         counts = [now["counters"][name] - before["counters"][name] for name in _RATES]

@@ -1,9 +1,8 @@
 """What one node says of itself. It asks nobody else, so it can answer in a minority, and with its admin port off."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from broker.broker import KafkaBroker
-from broker.dashboard import records
 from broker.metadata.model import Fields
 from broker.reads import bounds
 from raft import RaftRecord
@@ -22,7 +21,7 @@ def own_view(broker: KafkaBroker, shown: Collection[str], consumed: Collection[s
     """`shown` has the keys of the partitions on somebody's screen. `consumed` has the ids of the topics that groups
     read: their lag needs every partition's bounds, but nothing more."""
     shown, consumed = set(shown), set(consumed)
-    positions, segments, problems = {}, {}, {}
+    positions, segments, problems = {}, {}, {}  # each by partition_key
     for replica in broker.replica_manager.all():
         key = partition_key(replica.topic.topic_id, replica.number)
         if replica.log is not None and (key in shown or replica.topic.topic_id in consumed):
@@ -72,12 +71,3 @@ def _entry(record: RaftRecord, commit_index: int) -> Fields:
     about = f"node {data['node_id']}" if "node_id" in data else data.get("group") or data.get("topic") or ""
     committed = record.index <= commit_index
     return {"index": record.index, "term": record.term, "type": record.type, "about": about, "committed": committed}
-
-
-# The PEER_CALL operations with which another node's dashboard asks this one. None of them changes anything.
-QUESTIONS: dict[str, Callable[..., Fields]] = {
-    "view": own_view,
-    "records": records.read_records,
-    "location": records.locate_record,
-    "segments": records.list_segments,
-}

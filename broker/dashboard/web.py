@@ -50,13 +50,15 @@ _HEADERS = {
 }
 
 
-def refusal(error: MiniKafkaError) -> Response:
+def error_response(error: MiniKafkaError) -> Response:
     return as_json({"code": error.code, "message": error.message}, _STATUS.get(error.code, 503))
 
 
 def encode(response: Response, closing: bool, more_headers: dict[str, str] | None = None) -> bytes:
     headers = {"Content-Type": response.content_type, "Content-Length": len(response.body), **_HEADERS}
-    headers |= (more_headers or {}) | ({"Connection": "close"} if closing else {})
+    headers |= more_headers or {}
+    if closing:
+        headers["Connection"] = "close"
     if response.status == HTTPStatus.UNAUTHORIZED:
         headers["WWW-Authenticate"] = "Bearer"
     lines = [f"HTTP/1.1 {response.status} {HTTPStatus(response.status).phrase}"]
@@ -64,15 +66,19 @@ def encode(response: Response, closing: bool, more_headers: dict[str, str] | Non
     return "\r\n".join([*lines, "", ""]).encode() + response.body
 
 
-class _RationedInput(io.RawIOBase):
-    """A socket's timeout starts again with every byte, so a client could drip a request for ever. This does not."""
+class _LimitedInput(io.RawIOBase):
+    """A socket's input, with a limit on the time and the bytes of a whole request.
+
+    A socket's own timeout starts again with every byte, so a client could drip a request for ever.
+    """
 
     def __init__(self, sock: socket.socket) -> None:
         self._socket = sock
         self.renew()
 
     def renew(self) -> None:
-        self._deadline, self._bytes_left = after(REQUEST_SECONDS), _MAX_REQUEST_BYTES
+        self._deadline = after(REQUEST_SECONDS)
+        self._bytes_left = _MAX_REQUEST_BYTES
 
     def readable(self) -> bool:
         return True
@@ -87,13 +93,18 @@ class _RationedInput(io.RawIOBase):
 
 
 class WebConnection(BaseHTTPRequestHandler):
-    """Constructing one serves the connection to its end. Raises OSError if it breaks."""
+    """One HTTP connection, on a thread of its own. No request reaches the API before the guards have passed it.
+
+    Constructing one serves the connection to its end. Raises OSError if it breaks.
+    """
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def __init__(self, sock: socket.socket, address: Any, server: Any, api: Api, guards: Guards) -> None:
-        self._api, self._guards, self._input = api, guards, _RationedInput(sock)
+        self._api = api
+        self._guards = guards
+        self._input = _LimitedInput(sock)
         super().__init__(sock, address, server)
 
     def setup(self) -> None:
@@ -108,7 +119,8 @@ class WebConnection(BaseHTTPRequestHandler):
     def _serve(self) -> None:
         path, _, query = self.path.partition("?")
         route = self._api.routes.get(path)
-        self.close_connection |= not path.startswith("/api/")  # only the polls are worth holding a thread for
+        if not path.startswith("/api/"):  # only the polls are worth holding a thread for
+            self.close_connection = True
         try:
             body = self._read_body()
             host = ",".join(self.headers.get_all("Host", []))
@@ -123,12 +135,12 @@ class WebConnection(BaseHTTPRequestHandler):
             given = self._parse_body(body) if route.method == "POST" else dict(parse_qsl(query))
             response = self._api.answer(route, given)
         except MiniKafkaError as error:
-            response = refusal(error)
+            response = error_response(error)
         except OSError:
             raise
         except Exception as error:
             log.exception("the dashboard failed to answer %s", quoted(path))
-            response = refusal(MiniKafkaError("INTERNAL_ERROR", f"the broker has a bug ({error!r:.200})"))
+            response = error_response(MiniKafkaError("INTERNAL_ERROR", f"the broker has a bug ({error!r:.200})"))
         self._send(response, {"Allow": route.method} if route and response.status == 405 else None)
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _serve

@@ -2,7 +2,6 @@
 
 from broker.cluster.controller_server import OPERATIONS
 from broker.config import REQUEST_SECONDS
-from broker.dashboard.view import QUESTIONS
 from broker.handlers.cluster import fault
 from broker.handlers.lag import own_bounds
 from broker.handlers.registry import handles
@@ -54,8 +53,8 @@ def call(session: Session, body: Fields) -> Reply:
         return Reply({"index": session.broker.controller_server.answer(operation, body, deadline)})
     if operation == "bounds":
         return Reply({"bounds": own_bounds(session.broker, body["partitions"])})
-    if operation in QUESTIONS:
-        return Reply(QUESTIONS[operation](session.broker, **body["arguments"]))
+    if operation in session.broker.peer_operations:
+        return Reply(session.broker.peer_operations[operation](**body["arguments"]))
     raise bad_request(f"this broker knows no peer operation {quoted(operation)}")
 
 

@@ -54,11 +54,11 @@ def running_broker(data_dir: Path, *options: str) -> Iterator[Broker]:
     arguments = ["--port", str(port), "--data-dir", str(data_dir), "--admin-port", "off", *options]
     process = BrokerProcess(arguments, lambda line: None)
     try:
-        if not process.settled.wait(300) or not process.ready:
-            raise RuntimeError(f"the broker did not start: {process.last_line}")
+        if not process.ready_or_exited.wait(300) or not process.ready:
+            raise RuntimeError(f"the broker did not start: {process.last_words}")
         yield Broker(port, process, time.perf_counter() - started)
     finally:
-        process.finish(patience=0)
+        process.finish(timeout=0)
 
 
 def fresh_name() -> str:

@@ -225,15 +225,15 @@ class ProcessBroker:
     def start(self):
         own = ["--port", str(self.port), "--data-dir", str(self.data_dir), "--admin-port", "off"]
         self.run = BrokerProcess([*own, *self.options], self.output.append)
-        assert self.run.settled.wait(60) and self.run.ready, self.output
+        assert self.run.ready_or_exited.wait(60) and self.run.ready, self.output
 
     def kill(self):
         """kill -9."""
-        self.run.finish(patience=0)
+        self.run.finish(timeout=0)
 
     def stop(self):
         self.run.ask_to_stop()
-        self.run.finish(patience=30)
+        self.run.finish(timeout=30)
 
     def __enter__(self):
         try:

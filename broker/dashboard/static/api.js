@@ -40,7 +40,7 @@ export function post(path, fields) {
   return request(path, { method: "POST", headers, body: JSON.stringify(fields) }, CHANGE_PATIENCE_MS);
 }
 
-async function request(url, options, patience) {
+async function request(url, options, timeout) {
   const headers = { ...options.headers };
   if (token.get()) {
     const utf8 = String.fromCharCode(...new TextEncoder().encode(token.get())); // a header holds bytes
@@ -48,7 +48,7 @@ async function request(url, options, patience) {
   }
   let response, body;
   try {
-    response = await fetch(url, { ...options, headers, signal: AbortSignal.timeout(patience) });
+    response = await fetch(url, { ...options, headers, signal: AbortSignal.timeout(timeout) });
     body = await response.json();
   } catch {
     throw new ApiError("NO_ANSWER", "the broker did not answer");

@@ -17,7 +17,7 @@ let state = null; // the last that arrived. It stays on the screen, greyed, whil
 let timer = null;
 let polls = 0;
 
-/** What the parts of the page call: `redraw` after a change of their own, `refresh` when the broker has news. */
+/** What the parts of the page call: `redraw` after a change of their own, `refresh` after one at the broker. */
 const page = { redraw, refresh };
 
 async function refresh() {

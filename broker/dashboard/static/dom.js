@@ -18,10 +18,10 @@ export function h(selector, properties = {}, ...children) {
 /** Make `parent`'s children match. Arrays are flattened; null, false and "" are left out. */
 export function draw(parent, ...children) {
   const wanted = new Map();
-  children.flat(Infinity).forEach((child, place) => {
+  children.flat(Infinity).forEach((child, position) => {
     if (child === null || child === undefined || child === false || child === "") return;
     const description = child.tag ? child : { tag: "#text", text: String(child), properties: {} };
-    const identity = `${description.tag} ${description.properties.key ?? `@${place}`}`;
+    const identity = `${description.tag} ${description.properties.key ?? `@${position}`}`;
     wanted.set(identity, { ...description, identity });
   });
 

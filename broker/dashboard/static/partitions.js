@@ -104,9 +104,9 @@ function lane(kind, key, label, track, figure) {
 
 function logLane(one, scale, page) {
   if (one.source === null) return lane("log", "log", "", h("span.quiet", {}, "no replica can say"), "");
-  const stretches = one.segments.map((segment, place) => ({
+  const stretches = one.segments.map((segment, position) => ({
     from: segment.base_offset,
-    to: one.segments[place + 1]?.base_offset ?? one.log_end,
+    to: one.segments[position + 1]?.base_offset ?? one.log_end,
     label: count(segment.base_offset),
     about: `Segment ${String(segment.base_offset).padStart(10, "0")}.log, ${bytes(segment.size)}`,
   }));

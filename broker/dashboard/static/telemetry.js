@@ -22,17 +22,17 @@ export function drawTelemetry(state) {
 function drawTile({ title, show, series }, samples) {
   const names = Object.keys(series);
   const peak = Math.max(0, ...samples.flatMap((sample) => names.map((name) => sample[name] ?? 0)));
-  const figures = names.map((name, place) => {
+  const figures = names.map((name, position) => {
     const value = samples.at(-1)?.[name] ?? null;
     return h("span", { "data-series": name },
       h("b", {}, value === null ? "–" : show(value)), " ",
-      h(`small.key.series-${place}`, {}, series[name]));
+      h(`small.key.series-${position}`, {}, series[name]));
   });
   const chart = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" };
   return h("div.panel.tile", {},
     h("p.heading", {}, h("b", {}, title), peak > 0 && h("small", {}, `peak ${show(peak)}`)),
     h("p.figures", {}, figures),
-    h("svg", chart, names.map((name, place) => h(`path.series-${place}`, { d: line(samples, name, peak) }))));
+    h("svg", chart, names.map((name, position) => h(`path.series-${position}`, { d: line(samples, name, peak) }))));
 }
 
 function line(samples, name, peak) {

@@ -109,7 +109,7 @@ def test_the_node_that_a_fork_leaves_over_says_so_and_keeps_its_records(tmp_path
         for node in nodes if ending == "stop" else ():
             cluster.processes[node].ask_to_stop()
         for node in nodes if ending == "stop" else ():
-            cluster.processes[node].finish(patience=30)
+            cluster.processes[node].finish(timeout=30)
         cluster.kill(*nodes)
 
     def start(*nodes):

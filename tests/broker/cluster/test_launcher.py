@@ -1,6 +1,7 @@
 """`python3 -m broker cluster`, as real processes."""
 
 import contextlib
+import logging
 import os
 import re
 import signal
@@ -11,9 +12,10 @@ import threading
 
 import pytest
 
-from broker.cli.launcher import Console
+from broker.cli.launcher import Terminal
 from storage import StorageError
 from storage.data_directory import DirectoryLock
+from storage.events import Event, EventKind
 from tests.support.brokers import FAST_OPTIONS, ROOT, ask, free_ports, wait_until
 from tests.support.sessions import run_sessions
 
@@ -80,14 +82,42 @@ def launch(tmp_path):
     assert not [line for launcher in started for line in launcher.lines if "Traceback" in line]
 
 
+def event(kind, text, **facts):
+    return Event(kind, text, logging.INFO, facts)
+
+
 def test_a_change_that_every_node_announces_is_shown_once(capsys):
-    console, down = Console(3), "10:00:00.000 broker 3 is down (it has gone silent)"
-    console.starting = False
-    for node, line in [(1, down), (2, down), (2, down), (1, down), (3, down), (3, down)]:  # twice, and 3 hears late
-        console.relay(node, line)
+    terminal, down = Terminal(), "10:00:00.000 broker 3 is down (it has gone silent)"
+    terminal.starting = False
+    for node, index in [(1, 7), (2, 7), (2, 9), (1, 9), (3, 7), (3, 9)]:  # twice, and 3 hears late
+        terminal.relay(node, event(EventKind.BROKER, down, index=index))
     for node in (1, 2):
-        console.relay(node, "fault: healed")
+        terminal.relay(node, event(EventKind.FAULT, "fault: healed"))
     assert capsys.readouterr().out == f"[1] {down}\n[2] {down}\n[1] fault: healed\n[2] fault: healed\n"
+
+
+def test_all_events_of_one_record_are_shown_by_the_node_that_was_first(capsys):
+    terminal = Terminal()
+    terminal.starting = False
+    for node, text, index in [(1, "a", 5), (2, "a", 5), (2, "b", 5), (2, "c", 6), (1, "b", 5), (1, "c", 6)]:
+        terminal.relay(node, event(EventKind.LEADER, text, index=index))
+    assert capsys.readouterr().out == "[1] a\n[2] c\n[1] b\n"
+
+
+@pytest.mark.parametrize("starting, shown", [(True, "gh"), (False, "abcdgh")])
+def test_what_is_shown_depends_on_kind_and_facts_and_not_on_wording(capsys, starting, shown):
+    terminal = Terminal()
+    terminal.starting = starting
+    for one in (
+        event(EventKind.ELECTION, "a", term=1),
+        event(EventKind.RECOVERY, "b", opened=2),
+        event(EventKind.TOPIC, "c", index=4),
+        event(EventKind.BROKER, "d\nadvice", ready=True),
+        event(EventKind.BROKER, "e", index=5, started=True),
+        event(EventKind.RECOVERY, "g\nh"),
+    ):
+        terminal.relay(1, one)
+    assert capsys.readouterr().out == "".join(f"[1] {text}\n" for text in shown)
 
 
 def test_it_shows_the_cluster_at_start_and_killing_it_leaves_no_broker(launch):
@@ -147,6 +177,7 @@ def test_old_data_is_kept_cannot_change_size_and_goes_with_fresh(launch, tmp_pat
 
     for options, topics in (([], ["orders"]), (["--fresh", "--nodes", "1"], [])):
         again = launch(*FAST_OPTIONS, *options).ready()
+        assert not [line for line in again.lines if "recovery: opened" in line]
         assert ask(launch.ports[0], "LIST_TOPICS")["topics"] == topics
         again.type("quit")
         assert again.finish() == 0

@@ -26,7 +26,7 @@ class HttpReply(NamedTuple):
     body: object  # parsed, if it is JSON
 
     @property
-    def refusal(self):
+    def error(self):
         return self.status, self.body["code"]
 
 

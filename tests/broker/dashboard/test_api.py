@@ -78,7 +78,7 @@ def test_a_record_leads_to_its_segment_index_entry_and_bytes(single, admin, stor
     assert data[found["stored_position"] :][: found["stored_size"]] == stored
     assert b"value 9" in stored
     assert 8 <= found["index_entry"]["offset"] <= 9
-    assert admin.get("/api/location", topic="orders", partition=0, offset=12).refusal == (404, "OFFSET_OUT_OF_RANGE")
+    assert admin.get("/api/location", topic="orders", partition=0, offset=12).error == (404, "OFFSET_OUT_OF_RANGE")
 
 
 def test_long_binary_and_missing_content_is_told_apart(single, admin):
@@ -108,7 +108,7 @@ def test_no_get_changes_anything(single, admin):
         admin.ok(path, topic="orders", partition=0, offset=0)
     for path in ("/api/command?line=DELETE_TOPIC+orders", "/api/isolate?node_id=1", "/api/heal"):
         reply = admin.get(path)
-        assert (reply.refusal, reply.headers["Allow"]) == ((405, "WRONG_METHOD"), "POST")
+        assert (reply.error, reply.headers["Allow"]) == ((405, "WRONG_METHOD"), "POST")
     assert everything() == before
 
 
@@ -124,7 +124,7 @@ def test_the_console_answers_as_the_text_protocol_does(single, admin):
         assert admin.command(line)["reply"].startswith("ERR UNKNOWN_COMMAND")
     for line in ("", "# a comment", "GET / HTTP/1.1", "PRODUCE orders 0 \ud800", "\x04"):
         assert admin.command(line)["reply"].startswith("ERR BAD_REQUEST")
-    assert admin.post("/api/command", line="PING\nDELETE_TOPIC orders").refusal == (400, "BAD_REQUEST")
+    assert admin.post("/api/command", line="PING\nDELETE_TOPIC orders").error == (400, "BAD_REQUEST")
 
 
 def test_the_console_says_what_it_changes_for_want_of_a_connection(single, admin):
@@ -143,7 +143,7 @@ def test_fault_buttons_need_the_flag_and_a_cluster(single, admin):
     single.restart(1, enable_faults=False)
     admin = AdminPort(single.servers[1])
     assert not admin.ok("/api/state")["faults_enabled"]
-    assert admin.post("/api/isolate", node_id=1).refusal == admin.post("/api/heal").refusal == (403, "FAULTS_DISABLED")
+    assert admin.post("/api/isolate", node_id=1).error == admin.post("/api/heal").error == (403, "FAULTS_DISABLED")
 
 
 def test_metrics_are_in_prometheus_format_and_agree_with_the_broker(single, admin):
@@ -209,7 +209,7 @@ def test_a_damaged_log_is_shown_as_such_beside_the_whole_ones(single):
     segment.write_bytes(segment.read_bytes().replace(b"value 0", b"value 9"))
     single.start(1)
     admin = AdminPort(single.servers[1])
-    assert admin.get("/api/records", topic="orders", partition=0).refusal == (500, "CORRUPT_LOG")
+    assert admin.get("/api/records", topic="orders", partition=0).error == (500, "CORRUPT_LOG")
     damaged, whole = admin.ok("/api/state")["partitions"]
     assert "0000000000.log" in damaged["replicas"][0]["problem"]
     assert (whole["log_end"], whole["replicas"][0]["problem"]) == (0, None)

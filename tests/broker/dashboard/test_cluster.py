@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from broker.dashboard import survey, view
+from broker.dashboard import peer_poller, view
 from client.commands import KafkaCommand
 from client.connection import Connection
 from client.errors import MiniKafkaError
@@ -55,19 +55,19 @@ def test_every_node_is_shown_with_its_raft_log_and_replicas_even_without_an_admi
     where = {"topic": "orders", "partition": 0, "offset": offset, "node_id": 3}
     assert admin.ok("/api/records", **where)["records"][0]["value"] == "hello"
     assert '"value":"hello"' in admin.ok("/api/location", **where)["stored"]
-    assert admin.get("/api/location", **where | {"offset": 999}).refusal == (404, "OFFSET_OUT_OF_RANGE")
+    assert admin.get("/api/location", **where | {"offset": 999}).error == (404, "OFFSET_OUT_OF_RANGE")
 
 
 def test_a_frozen_peer_holds_up_no_update(cluster, admin, monkeypatch):
     thaw = threading.Event()
+    node_3 = cluster.servers[3].broker
 
-    def frozen_on_node_3(broker, **arguments):
-        if broker.config.node_id == 3:
-            thaw.wait()
-        return view.own_view(broker, **arguments)
+    def frozen(**arguments):
+        thaw.wait()
+        return view.own_view(node_3, **arguments)
 
-    monkeypatch.setitem(view.QUESTIONS, "view", frozen_on_node_3)
-    monkeypatch.setattr(survey, "_CURRENT", 0.5)
+    monkeypatch.setitem(node_3.peer_operations, "view", frozen)
+    monkeypatch.setattr(peer_poller, "_CURRENT", 0.5)
     try:
         cluster.ok("CREATE_TOPIC meanwhile")
         state = admin.state_when(lambda state: state["topic_count"] == 2)
@@ -85,7 +85,7 @@ def test_any_node_can_be_isolated_and_healed_from_either_side_of_the_cut(cluster
 
     assert admin.post("/api/isolate", node_id=3).body["nodes"] == [{"node_id": 3, "done": True, "problem": None}]
     assert reachable(admin.ok("/api/state")) == [1, 2]
-    assert admin.get("/api/records", topic="orders", partition=0, node_id=3).refusal == (503, "UNREACHABLE")
+    assert admin.get("/api/records", topic="orders", partition=0, node_id=3).error == (503, "UNREACHABLE")
     admin.post("/api/isolate", node_id=1)
     admin.post("/api/isolate", node_id=2)  # though node 1 has now cut its link to it
     assert cuts() == [[2, 3], [1, 3], [1, 2]]
@@ -96,7 +96,7 @@ def test_any_node_can_be_isolated_and_healed_from_either_side_of_the_cut(cluster
     assert cuts() == [[], [], []]
     admin.event("fault", "told node 3 to heal")
     for node_id in (4, "1", True, None, [1]):
-        assert admin.post("/api/isolate", node_id=node_id).refusal == (400, "BAD_REQUEST")
+        assert admin.post("/api/isolate", node_id=node_id).error == (400, "BAD_REQUEST")
 
 
 def test_an_order_needs_the_peer_token_and_opens_no_peer_link(cluster):

@@ -53,7 +53,7 @@ def test_only_this_brokers_names_are_accepted_as_host(admin):
     for host in ("localhost:1234", "LOCALHOST.", "127.0.0.1", "[::1]:8080"):
         assert admin.get("/api/state", {"Host": host}).status == 200, host
     for host in ("other.example", "127.0.0.1.other.example:80", "localhost@other.example", "localhost:x", ""):
-        assert admin.get("/", {"Host": host}).refusal == (403, "FORBIDDEN"), host
+        assert admin.get("/", {"Host": host}).error == (403, "FORBIDDEN"), host
     assert b" 403 " in send_raw(admin, b"GET / HTTP/1.0\r\n\r\n")
 
 
@@ -66,10 +66,10 @@ def test_an_advertised_name_is_one_of_them():
 
 def test_a_page_from_elsewhere_can_neither_read_nor_write(admin):
     for origin in ("http://other.example", "null", "http://127.0.0.1:1", f"http://localhost:{admin.port}"):
-        assert admin.get("/api/state", {"Origin": origin}).refusal == (403, "FORBIDDEN")
-        assert admin.post("/api/command", {"Origin": origin}, line="DELETE_TOPIC orders").refusal == (403, "FORBIDDEN")
+        assert admin.get("/api/state", {"Origin": origin}).error == (403, "FORBIDDEN")
+        assert admin.post("/api/command", {"Origin": origin}, line="DELETE_TOPIC orders").error == (403, "FORBIDDEN")
     as_a_form = admin.post("/api/command", {"Content-Type": "text/plain"}, line="DELETE_TOPIC orders")
-    assert as_a_form.refusal == (400, "BAD_REQUEST")
+    assert as_a_form.error == (400, "BAD_REQUEST")
     own = admin.post("/api/command", {"Origin": f"http://127.0.0.1:{admin.port}"}, line="LIST_TOPICS")
     assert "orders" in own.body["reply"]
 
@@ -83,7 +83,7 @@ def test_the_page_is_its_own_files_and_nothing_else(admin):
     head = admin.request("HEAD", "/")
     assert (head.body, head.headers["Content-Length"]) == ("", page.headers["Content-Length"])
     for url in ("/__init__.py", "/../server.py", "/%2e%2e/server.py", "/static/app.js", "/api/"):
-        assert admin.get(url).refusal == (404, "NOT_FOUND")
+        assert admin.get(url).error == (404, "NOT_FOUND")
     for script in (ROOT / "broker" / "dashboard" / "static").glob("*.js"):
         assert "innerHTML" not in script.read_text(encoding="utf-8")
 
@@ -112,8 +112,8 @@ def test_a_bad_query_is_told_what_is_wrong(admin, url, status, words):
 
 def test_a_bad_body_is_refused(admin):
     for body in (b"{", b"[]", b"\xff", b'{"line":5}', b'{"lines":"PING"}', b"[" * 60_000, b'{"line":NaN}', b""):
-        assert admin.request("POST", "/api/command", body, JSON).refusal == (400, "BAD_REQUEST"), body[:20]
-    assert admin.post("/api/command", line="x" * web.MAX_BODY_BYTES).refusal == (413, "TOO_LARGE")
+        assert admin.request("POST", "/api/command", body, JSON).error == (400, "BAD_REQUEST"), body[:20]
+    assert admin.post("/api/command", line="x" * web.MAX_BODY_BYTES).error == (413, "TOO_LARGE")
 
 
 def test_what_is_not_a_whole_request_gets_one_refusal(admin):

@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from broker.dashboard import telemetry
-from broker.dashboard.survey import Answer
+from broker.dashboard.peer_poller import Answer
 from broker.dashboard.telemetry import Telemetry, changes, quantile_ms
 from broker.runtime.metrics import LATENCY_BOUNDS, Metrics
 

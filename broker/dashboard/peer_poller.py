@@ -1,4 +1,4 @@
-"""Asking every node for its view. Each peer is asked on a thread of its own, so a frozen one delays nobody."""
+"""PeerPoller: asking every node for its view, without letting a frozen one hold up the page."""
 
 import math
 import threading
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from broker.broker import KafkaBroker
+from broker.dashboard.peer_operations import ask_node
 from broker.dashboard.view import own_view
 from broker.metadata.model import Fields
-from broker.runtime.threads import after
 from client.errors import MiniKafkaError
 
-_WAIT = 0.25  # for a peer that answered last time. A later answer is kept for the next survey.
+_WAIT = 0.25  # for a peer that answered in time before. A later answer is kept for the next poll.
 _CURRENT = 1.5  # an older answer no longer shows that the peer can be reached
 _REMEMBER = 2.0  # how long a partition counts as being on somebody's screen
 
@@ -28,25 +28,23 @@ class Answer(NamedTuple):
 
 @dataclass
 class _Peer:
+    """What the poller remembers of one peer. It is read and changed under the poller's lock."""
+
     view: Fields | None = None
-    heard_at: float = -math.inf
-    ended_at: float = -math.inf  # the last question, with or without an answer
-    trouble: str | None = None
-    asking: bool = False
-    slow: bool = False  # its last answer took longer than a survey waits
+    heard_at: float = -math.inf  # when `view` arrived
+    ended_at: float = -math.inf  # when the last request ended, with or without an answer
+    trouble: str | None = None  # why the last request failed
+    asking: bool = False  # a request is in flight
+    slow: bool = False  # the last request took longer than a poll waits
 
 
-def ask_peer(broker: KafkaBroker, node: int, question: str, arguments: Fields, patience: float) -> Fields:
-    """One of `view.QUESTIONS`. Raises the peer's MiniKafkaError, or OSError."""
-    deadline = after(patience + 2 * broker.faults.delay)
-    try:
-        return broker.peers.ask(node, question, {"arguments": arguments}, deadline)
-    except ConnectionError:  # perhaps only a pooled connection from before the peer restarted
-        return broker.peers.ask(node, question, {"arguments": arguments}, deadline)
+class PeerPoller:
+    """Gathers each node's view (see view.py), and remembers the last one of a node that has stopped answering.
 
-
-class Survey:
-    """For one caller at a time."""
+    Each request to a peer runs on a thread of its own, and a peer has at most one in flight. So a frozen peer costs
+    one thread, and delays a poll by `_WAIT` at most. Those threads report under the lock `_changed`. `poll` is for one
+    caller at a time.
+    """
 
     def __init__(self, broker: KafkaBroker) -> None:
         self._broker = broker
@@ -54,10 +52,12 @@ class Survey:
         self._peers = {node: _Peer() for node in broker.config.voters if node != broker.config.node_id}
         self._shown: dict[str, float] = {}  # when each partition was last asked for
 
-    def take(self, shown: Collection[str], consumed: Collection[str]) -> dict[int, Answer]:
+    def poll(self, shown: Collection[str], consumed: Collection[str]) -> dict[int, Answer]:
+        """An answer for every node, this one too. The arguments are those of `own_view`."""
         now = time.monotonic()
         # Ask for what other pages show too, since a late answer may be used for one of them.
-        self._shown = {key: at for key, at in self._shown.items() if now - at < _REMEMBER} | dict.fromkeys(shown, now)
+        recent = {key: asked_at for key, asked_at in self._shown.items() if now - asked_at < _REMEMBER}
+        self._shown = recent | dict.fromkeys(shown, now)
         awaited = self._ask_all({"shown": list(self._shown), "consumed": list(consumed)}, now)
         own = Answer(own_view(self._broker, shown, consumed), 0.0, None)
         with self._changed:
@@ -77,26 +77,31 @@ class Survey:
         return awaited
 
     def _ask(self, node: int, arguments: Fields) -> None:
-        view, trouble, peer = None, "it does not answer", self._peers[node]
+        peer = self._peers[node]
         began = time.monotonic()
+        view = None
+        trouble = "it does not answer"
         try:
-            view = ask_peer(self._broker, node, "view", arguments, _CURRENT)
-        except MiniKafkaError as refusal:
-            trouble = refusal.message
+            view = ask_node(self._broker, node, "view", arguments, _CURRENT)
+        except MiniKafkaError as error:
+            trouble = error.message
         except OSError:
             pass
         finally:
             with self._changed:
-                peer.trouble, peer.ended_at = trouble, time.monotonic()
+                peer.asking = False
+                peer.ended_at = time.monotonic()
+                peer.slow = peer.ended_at - began > _WAIT
+                peer.trouble = trouble if view is None else None
                 if view is not None:
-                    peer.view, peer.trouble, peer.heard_at = view, None, peer.ended_at
-                peer.asking, peer.slow = False, peer.ended_at - began > _WAIT
+                    peer.view = view
+                    peer.heard_at = peer.ended_at
                 self._changed.notify_all()
 
     def _answer(self, node: int) -> Answer:
-        peer, faults = self._peers[node], self._broker.faults
+        peer = self._peers[node]
         age = time.monotonic() - peer.heard_at
-        if node in faults.cut:
+        if node in self._broker.faults.cut:
             return Answer(peer.view, age, "the link to it is cut")
-        overdue = age > _CURRENT + 2 * faults.delay
+        overdue = age > _CURRENT + 2 * self._broker.faults.delay
         return Answer(peer.view, age, peer.trouble or ("it does not answer" if overdue else None))
