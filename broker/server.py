@@ -17,6 +17,7 @@ from broker.connection import ClientConnection
 from broker.dashboard.peer_operations import register_peer_operations
 from broker.dashboard.server import Dashboard
 from broker.kafka.connection import serve_kafka
+from broker.runtime.sockets import LINGER_SECONDS, linger
 from broker.runtime.threads import after, remaining
 from client.errors import MiniKafkaError
 from client.protocol.text_codec import TextCodec
@@ -28,7 +29,6 @@ log = logging.getLogger("broker")
 
 _SPARE_CONNECTIONS = 64  # beyond the limit: to tell clients so, and to let peers in all the same
 _FILES_BESIDES_CONNECTIONS = 200
-_LINGER = 0.5
 
 
 class StartError(Exception):
@@ -193,7 +193,7 @@ class KafkaServer(socketserver.ThreadingTCPServer):
             _tune(request)
             refusal = self._too_many() if request in self._spares else None
             try:
-                request.settimeout(None if refusal is None else _LINGER if self.config.clustered else 0.001)
+                request.settimeout(None if refusal is None else LINGER_SECONDS if self.config.clustered else 0.001)
                 first = request.recv(1, socket.MSG_PEEK)
                 if first == b"\0":  # the top byte of a Kafka request's length
                     if refusal is None:  # that protocol has no way to refuse a connection but to close it
@@ -203,7 +203,7 @@ class KafkaServer(socketserver.ThreadingTCPServer):
                     ClientConnection(self.broker, request, first[0], self.dashboard_url, refusal, on_peer).serve()
             except TimeoutError:
                 request.sendall(TextCodec(0).encode(0, self._too_many()))
-            _linger(request)
+            linger(request)
 
     def shutdown_request(self, request: Any) -> None:
         with self._changed:
@@ -243,16 +243,6 @@ def _tune(sock: socket.socket) -> None:
         if hasattr(socket, name):
             with contextlib.suppress(OSError):
                 sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-
-
-def _linger(sock: socket.socket) -> None:
-    """Closing with input unread sends a reset, which can destroy our last reply before the client has read it."""
-    sock.shutdown(socket.SHUT_WR)
-    deadline = after(_LINGER)
-    while timeout := remaining(deadline):
-        sock.settimeout(timeout)
-        if not sock.recv(65536):
-            return
 
 
 def _why_not_listening(config: BrokerConfig, error: Exception) -> str:

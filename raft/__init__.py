@@ -35,11 +35,7 @@ Left out, and what it costs:
     client sessions       a proposal that is retried after OutcomeUnknownError may be applied twice
 """
 
-import sys
-
-if sys.version_info < (3, 10):  # noqa: UP036 (on an older Python, the imports below would fail obscurely)
-    raise SystemExit("error: Mini-Kafka needs Python 3.10 or later, and this is " + sys.version.split()[0])
-
+import storage  # noqa: F401 (first, because it checks that Python is new enough for what follows)
 from raft.applier import StateMachine
 from raft.errors import NotLeaderError, OutcomeUnknownError
 from raft.log import RaftRecord

@@ -25,12 +25,18 @@ class Callers:
         self._reads: dict[Read, PendingRead] = {}
 
     def propose(self, type: str, data: dict[str, Any], caller: Proposal) -> None:
-        record = self._core.propose(type, data)
-        self._proposals[record.index, record.term] = caller
-        self._unsaved.append((record.index, record.term))
+        try:
+            record = self._core.propose(type, data)
+            self._proposals[record.index, record.term] = caller
+            self._unsaved.append((record.index, record.term))
+        except NotLeaderError as error:
+            caller.set_exception(error)
 
     def read(self, caller: Read) -> None:
-        self._reads[caller] = self._core.begin_read()
+        try:
+            self._reads[caller] = self._core.begin_read()
+        except NotLeaderError as error:
+            caller.set_exception(error)
 
     def saved(self) -> None:
         self._unsaved.clear()

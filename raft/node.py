@@ -181,10 +181,7 @@ class RaftNode:
 
         def task() -> None:
             if caller.set_running_or_notify_cancel():  # else its caller has given up
-                try:
-                    begin()
-                except NotLeaderError as error:
-                    caller.set_exception(error)
+                begin()
 
         if not self._inbox.put(task, caller):
             raise NotLeaderError(None, self._problem or "this Raft node is not running")

@@ -39,21 +39,16 @@ class BrokerProcess:
         self.ready = False
         self.dashboard_url: str | None = None
         self.last_words = ""  # why it did not start, if it has said; or else its latest line
-        own_group: dict[str, Any] = {"start_new_session": True}  # or the terminal's Ctrl-C would reach it too
-        if sys.platform == "win32":
-            own_group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
         self.process = subprocess.Popen(
             [sys.executable, "-X", "utf8", "-m", "broker", "--stop-with-stdin", "--json-events", *arguments],
             cwd=Path(__file__).resolve().parents[2],  # so that it runs this very copy of the code
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-            encoding="utf-8", errors="replace", **own_group,
+            encoding="utf-8", errors="replace",
+            # A process group of its own, or the terminal's Ctrl-C would reach it too. The second is for Windows.
+            start_new_session=True, creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )  # fmt: skip
         self._reader = threading.Thread(target=self._read, args=(on_line, on_event), daemon=True)
         self._reader.start()
-
-    @property
-    def running(self) -> bool:
-        return self.process.poll() is None
 
     def ask_to_stop(self) -> None:
         assert self.process.stdin is not None
@@ -117,7 +112,7 @@ class LocalCluster:
         return self.data_dir / f"node-{node}"
 
     def running(self) -> list[int]:
-        return [node for node in self.ports if node in self.processes and self.processes[node].running]
+        return [node for node, child in sorted(self.processes.items()) if child.process.poll() is None]
 
     def start(self, node: int) -> None:
         self.kill(node)

@@ -23,5 +23,3 @@ Read in this order:
 
 Left out: TLS, user accounts, and any history beyond a minute. For that, point Prometheus at /metrics.
 """
-
-__all__: list[str] = []

@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib import resources
 from typing import NamedTuple
 
@@ -22,7 +23,8 @@ _LONGEST_REUSE = 2.0
 _CPU_SHARE = 0.05  # a costly answer is reused for longer, so that making them takes no more than this much of a core
 _PEER_TIMEOUT = 2.0
 # Not from `mimetypes`: on Windows that reads the registry, where another program may have made .js plain text.
-_FILE_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_FILE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_STATIC = resources.files("broker.dashboard.static")
 
 
 class Response(NamedTuple):
@@ -62,14 +64,16 @@ class Api:
         self.routes = {
             **_page_routes(),
             "/healthz": Route("GET", self._health, needs_token=False),
-            "/metrics": Route("GET", self._metrics),
+            "/metrics": Route("GET", lambda given: Response(metrics.render(broker).encode(), metrics.CONTENT_TYPE)),
             "/api/state": Route("GET", self._state, Window._fields),
             "/api/records": Route("GET", self._records, (*replica, "offset", "limit")),
             "/api/location": Route("GET", self._location, (*replica, "offset")),
-            "/api/segments": Route("GET", self._segments, replica),
+            "/api/segments": Route("GET", partial(self._ask_replica, "segments"), replica),
             "/api/command": Route("POST", self._command, ("line",)),
-            "/api/isolate": Route("POST", self._isolate, ("node_id",)),
-            "/api/heal": Route("POST", self._heal, ()),
+            "/api/isolate": Route(
+                "POST", lambda given: as_json(controls.isolate(broker, given.get("node_id"))), ("node_id",)
+            ),
+            "/api/heal": Route("POST", lambda given: as_json(controls.heal(broker)), ()),
         }
 
     def answer(self, route: Route, given: Fields) -> Response:
@@ -91,9 +95,6 @@ class Api:
             status = "no_controller" if self._broker.raft.status().leader is None else "ok"
         return as_json({"status": status, "node_id": self._broker.config.node_id}, 200 if status == "ok" else 503)
 
-    def _metrics(self, given: Fields) -> Response:
-        return Response(metrics.render(self._broker).encode(), metrics.CONTENT_TYPE)
-
     def _state(self, given: Fields) -> Response:
         window = Window(given.get("filter", ""), _number(given, "skip") or 0, _limit(given, 10))
         with self._describing:
@@ -110,9 +111,6 @@ class Api:
 
     def _location(self, given: Fields) -> Response:
         return self._ask_replica("location", given, offset=_required(given, "offset"))
-
-    def _segments(self, given: Fields) -> Response:
-        return self._ask_replica("segments", given)
 
     def _ask_replica(self, operation: str, given: Fields, **more: int | None) -> Response:
         """Run a peer operation at the node that `given` names, or else to the partition's leader."""
@@ -137,25 +135,19 @@ class Api:
             raise bad_request('send the command as text, such as {"line":"LIST_TOPICS"}')
         return as_json(controls.run_command(self._broker, given["line"]))
 
-    def _isolate(self, given: Fields) -> Response:
-        return as_json(controls.isolate(self._broker, given.get("node_id")))
-
-    def _heal(self, given: Fields) -> Response:
-        return as_json(controls.heal(self._broker))
-
 
 def _page_routes() -> dict[str, Route]:
     """A route for each of the page's files, so that no part of a URL is ever used as a path."""
+    return {
+        "/" + file.name.removesuffix("index.html"): Route("GET", partial(_page_file, file.name), needs_token=False)
+        for file in _STATIC.iterdir()
+        if file.name.endswith(tuple(_FILE_TYPES))
+    }
 
-    def route(name: str, content_type: str) -> Route:
-        def read(given: Fields) -> Response:
-            return Response(files.joinpath(name).read_bytes(), f"{content_type}; charset=utf-8")
 
-        return Route("GET", read, needs_token=False)
-
-    files = resources.files("broker.dashboard.static")
-    types = {file.name: _FILE_TYPES.get(file.name.rpartition(".")[2]) for file in files.iterdir()}
-    return {"/" + name.removesuffix("index.html"): route(name, kind) for name, kind in types.items() if kind}
+def _page_file(name: str, given: Fields) -> Response:
+    content_type = _FILE_TYPES[name[name.rindex(".") :]]
+    return Response(_STATIC.joinpath(name).read_bytes(), f"{content_type}; charset=utf-8")
 
 
 def _number(given: Fields, name: str) -> int | None:

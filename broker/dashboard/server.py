@@ -12,14 +12,13 @@ from broker.broker import KafkaBroker
 from broker.dashboard import web
 from broker.dashboard.api import Api
 from broker.dashboard.guards import Guards
-from broker.runtime.threads import after, remaining
+from broker.runtime.sockets import linger
 from client.errors import MiniKafkaError
 from storage.events import EventKind
 
 MAX_CONNECTIONS = 128  # an open page holds one
 _PORT_STEP = 100  # not 1: the next ports are those that the other nodes of a local cluster want
 _QUEUEING = 0.5
-_LINGER = 0.5
 
 
 class Dashboard(socketserver.ThreadingTCPServer):
@@ -39,17 +38,17 @@ class Dashboard(socketserver.ThreadingTCPServer):
     def __init__(self, broker: KafkaBroker, port: int) -> None:
         host = broker.config.host
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        super().__init__((host, port), socketserver.BaseRequestHandler)
+        super().__init__((host, port), web.WebConnection)
         self.port: int = self.socket.getsockname()[1]
         self._changed = threading.Condition()
         self._open: set[socket.socket] = set()
         self._stopped = False
         self._accepting = threading.Thread(target=self._accept, name="dashboard", daemon=True)
-        self._events = broker.events
-        self._api = Api(broker)
-        self._guards = Guards(broker.config)
+        self.events = broker.events
+        self.api = Api(broker)
+        self.guards = Guards(broker.config)
         if port not in (0, self.port):
-            self._events.warning(EventKind.NOTE, f"admin port {port} is taken, so the dashboard is on port {self.port}")
+            self.events.warning(EventKind.NOTE, f"admin port {port} is taken, so the dashboard is on port {self.port}")
 
     def start(self) -> None:
         self._accepting.start()
@@ -105,13 +104,8 @@ class Dashboard(socketserver.ThreadingTCPServer):
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         with contextlib.suppress(OSError):  # a closed tab, or a client that is too slow
-            web.WebConnection(request, client_address, self, self._api, self._guards)
-            request.shutdown(socket.SHUT_WR)
-            deadline = after(_LINGER)
-            while timeout := remaining(deadline):  # closing with input unread could destroy our last reply
-                request.settimeout(timeout)
-                if not request.recv(65536):
-                    break
+            super().finish_request(request, client_address)
+            linger(request)
 
     def shutdown_request(self, request: Any) -> None:
         with self._changed:
@@ -120,4 +114,4 @@ class Dashboard(socketserver.ThreadingTCPServer):
         super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        self._events.error(f"the dashboard dropped a connection: {sys.exc_info()[1]!r}")
+        self.events.error(f"the dashboard dropped a connection: {sys.exc_info()[1]!r}")

@@ -1,22 +1,18 @@
 """HTTP itself: one connection's requests, each bounded in size and time, checked, routed and answered."""
 
 import io
-import logging
 import socket
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import parse_qsl
 
-from broker.dashboard.api import Api, Response, as_json
-from broker.dashboard.guards import Guards
+from broker.dashboard.api import Response, as_json
 from broker.metadata.model import Fields
 from broker.runtime.threads import after, remaining
 from client.errors import MiniKafkaError, bad_request, quoted
 from storage.errors import InvalidRecordError
 from storage.formats.record_json import loads
-
-log = logging.getLogger("broker")
 
 REQUEST_SECONDS = 5.0  # to send a whole request. An idle connection is closed after as long.
 MAX_BODY_BYTES = 64 << 10
@@ -100,16 +96,12 @@ class WebConnection(BaseHTTPRequestHandler):
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-
-    def __init__(self, sock: socket.socket, address: Any, server: Any, api: Api, guards: Guards) -> None:
-        self._api = api
-        self._guards = guards
-        self._input = _LimitedInput(sock)
-        super().__init__(sock, address, server)
+    server: Any  # the Dashboard, with its `api`, `guards` and `events`
 
     def setup(self) -> None:
         super().setup()
         self.rfile.close()
+        self._input = _LimitedInput(self.connection)
         self.rfile = io.BufferedReader(self._input)
 
     def handle_one_request(self) -> None:
@@ -118,28 +110,28 @@ class WebConnection(BaseHTTPRequestHandler):
 
     def _serve(self) -> None:
         path, _, query = self.path.partition("?")
-        route = self._api.routes.get(path)
+        route = self.server.api.routes.get(path)
         if not path.startswith("/api/"):  # only the polls are worth holding a thread for
             self.close_connection = True
         try:
             body = self._read_body()
             host = ",".join(self.headers.get_all("Host", []))
-            self._guards.check_host(host)
-            self._guards.check_origin(self.headers.get("Origin"), host)
+            self.server.guards.check_host(host)
+            self.server.guards.check_origin(self.headers.get("Origin"), host)
             if route is None:
                 raise MiniKafkaError("NOT_FOUND", f"there is nothing at {quoted(path)}; try / or /api/state")
             if route.method != self.command.replace("HEAD", "GET"):
                 raise MiniKafkaError("WRONG_METHOD", f"{path} takes {route.method}, not {self.command}")
             if route.needs_token:
-                self._guards.check_token(self.headers.get("Authorization", ""))
+                self.server.guards.check_token(self.headers.get("Authorization", ""))
             given = self._parse_body(body) if route.method == "POST" else dict(parse_qsl(query))
-            response = self._api.answer(route, given)
+            response = self.server.api.answer(route, given)
         except MiniKafkaError as error:
             response = error_response(error)
         except OSError:
             raise
         except Exception as error:
-            log.exception("the dashboard failed to answer %s", quoted(path))
+            self.server.events.exception(f"the dashboard failed to answer {quoted(path)}")
             response = error_response(MiniKafkaError("INTERNAL_ERROR", f"the broker has a bug ({error!r:.200})"))
         self._send(response, {"Allow": route.method} if route and response.status == 405 else None)
 

@@ -4,13 +4,13 @@ It is outside the reading path: no broker runs any of it.
 
 There is one thread, one virtual clock and one random generator, so a seed replays a run exactly.
 
-    world.py     the clock, the scheduled actions, the trace and the network; they know nothing of Raft
-    node.py      a Raft node with a simulated disk, around any state machine; it can pause and crash
-    checker.py   the safety properties
-    run.py       one run of Raft alone: clients, healing, and the check for progress
-    faults.py    what goes wrong during that run, and when
-    describe.py  a message as one short line
-    arguments.py the options --seed and --seeds, which the cluster's simulator has too
+    world.py         the clock, the scheduled actions, the trace and the network; they know nothing of Raft
+    node.py          a Raft node with a simulated disk, around any state machine; it can pause and crash
+    checker.py       the safety properties
+    run.py           one run of Raft alone: clients, healing, and the check for progress
+    faults.py        what goes wrong during that run, and when
+    describe.py      a message as one short line
+    command_line.py  --seed and --seeds, which the cluster's simulator has too
 
 Left out: threads, sockets and real files. RaftNode and RaftStore have tests of their own.
 """

@@ -136,17 +136,11 @@ class SimNode:
     # The turn.
 
     def _ask(self, caller: Future[Any], begin: Action, then: Then) -> None:
-        def task(core: RaftCore) -> None:
-            try:
-                begin()
-            except NotLeaderError as error:
-                caller.set_exception(error)
-
         # `then` runs as an action of its own, because a Future would swallow a Violation that it raised.
         caller.add_done_callback(lambda _: self._world.after(0, lambda: then(caller.exception() or caller.result())))
         if self.core is None:
             caller.set_exception(NotLeaderError(None, "this Raft node is not running"))
-        self._put(task, caller)
+        self._put(lambda core: begin(), caller)
 
     def _put(self, task: Callable[[RaftCore], None], caller: Future[Any] | None = None) -> None:
         if self.core is not None:

@@ -1,0 +1,74 @@
+"""The command line that this simulator and the cluster's share: show one seed's run, or check many."""
+
+import argparse
+import os
+import random
+import re
+import sys
+from collections.abc import Callable, Iterable
+
+from raft.sim.run import Result
+
+
+def show(program: str, seed: int | None, simulate: Callable[[int], Result], more_options: str = "") -> int:
+    """Print one run's trace, beneath the command that replays it. Returns the exit status."""
+    seed = random.randrange(100_000) if seed is None else seed
+    result = simulate(seed)
+    print(f"{program} --seed {seed}{more_options}    (times are simulated seconds, and * marks a fault)")
+    print(*result.trace, result.report, sep="\n")
+    return 0 if result.failure is None else 1
+
+
+def check(seeds: range, failures: Iterable[str | None], remark: str = "") -> int:
+    """`failures` has, for each seed in turn, its report or None. Print only the first. Returns the exit status."""
+    for seed, failure in zip(seeds, failures):
+        if failure is not None:
+            print(failure)
+            return 1
+        if sys.stderr.isatty():
+            print(f"seed {seed} of {seeds[-1]}", end="\r", file=sys.stderr)
+    print(f"every rule held for seeds {seeds[0]} to {seeds[-1]}{remark}")
+    return 0
+
+
+def exit_status(run: Callable[[], int]) -> int:
+    """Call `run`, and end without a traceback if the reader goes away or presses Ctrl-C."""
+    try:
+        status = run()
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough; keep Python's last flush from failing too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        return 130
+
+
+def add_seed_options(parser: argparse.ArgumentParser) -> None:
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--seed", type=_seed_number, metavar="N", help="show this run (default: a random one)")
+    which.add_argument(
+        "--seeds", type=_seed_range, metavar="A-B", help="check these runs, and show only the first failure"
+    )
+
+
+def _seed_number(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise argparse.ArgumentTypeError("give a whole number of up to 18 digits, such as 7")
+    return int(text)
+
+
+def _seed_range(text: str) -> range:
+    match = re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", text)
+    if not match or int(match[1]) > int(match[2]):
+        raise argparse.ArgumentTypeError("give the first and the last seed, such as 1-1000")
+    return range(int(match[1]), int(match[2]) + 1)
+
+
+def count_up_to(most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if text not in [str(count) for count in range(1, most + 1)]:
+            raise argparse.ArgumentTypeError(f"give a number from 1 to {most}")
+        return int(text)
+
+    return parse
