@@ -175,7 +175,7 @@ def test_metrics_are_in_prometheus_format_and_agree_with_the_broker(single, admi
 
 def test_the_manual_names_every_url_and_field(single):
     manual = (ROOT / "docs" / "dashboard.md").read_text(encoding="utf-8")
-    urls = [url for url in single.servers[1].dashboard._api.routes if "." not in url]
+    urls = [url for url in single.servers[1].dashboard.api.routes if "." not in url]
     assert [url for url in urls if f" {url}`" not in manual] == []
     fields = {name for schema in DEFINITIONS.values() for name in schema.get("properties", ())}
     assert sorted(name for name in fields if f"`{name}`" not in manual) == []

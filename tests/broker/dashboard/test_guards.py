@@ -41,7 +41,7 @@ def send_raw(admin, data):
 
 def test_the_token_guards_all_but_the_empty_page_and_the_health_check(guarded, admin):
     for stranger in (AdminPort(guarded), AdminPort(guarded, "wrong")):
-        for url, route in guarded.dashboard._api.routes.items():
+        for url, route in guarded.dashboard.api.routes.items():
             reply = stranger.request(route.method, url, "{}" if route.method == "POST" else None, JSON)
             assert reply.status == (401 if url.startswith(("/api/", "/metrics")) else 200), url
     assert AdminPort(guarded).get("/api/state", token=TOKEN).headers["WWW-Authenticate"] == "Bearer"
