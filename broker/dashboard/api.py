@@ -113,7 +113,7 @@ class Api:
         return self._ask_replica("location", given, offset=_required(given, "offset"))
 
     def _ask_replica(self, operation: str, given: Fields, **more: int | None) -> Response:
-        """Run a peer operation at the node that `given` names, or else to the partition's leader."""
+        """Run a peer operation at the node that `given` names, or else at the partition's leader."""
         number = _required(given, "partition")
         node = _number(given, "node_id")
         if "topic" not in given:
