@@ -5,7 +5,6 @@ Start at `KafkaRequestHandler.handle`. The rest of this file is how a connection
 
 import contextlib
 import errno
-import logging
 import socket
 import socketserver
 import sys
@@ -16,8 +15,8 @@ from typing import Any
 
 from broker.broker import KafkaBroker
 from broker.config import REQUEST_SECONDS, BrokerConfig, show_address
+from broker.dashboard.peer_operations import register_peer_operations
 from broker.dashboard.server import Dashboard
-from broker.dashboard.view import QUESTIONS
 from broker.handlers import dispatch, dispatch_for_peer
 from broker.handlers.registry import Answer, Outcome, PendingWrite
 from broker.handlers.session import Session
@@ -264,9 +263,7 @@ class KafkaServer(socketserver.ThreadingTCPServer):
             self.server_close()
             raise StartError(str(error)) from None
         broker.on_halt = self._stop_after_halt
-        broker.peer_operations.update(
-            {name: lambda ask=ask, **kw: ask(broker, **kw) for name, ask in QUESTIONS.items()}
-        )
+        register_peer_operations(broker)
         self.quota = quota = ConnectionQuota(config.max_connections, broker.metrics)
         if quota.limit < config.max_connections:
             text = f"`ulimit -n` allows {quota.open_files} open files, so at most {quota.limit} clients can connect"
@@ -393,7 +390,7 @@ class KafkaServer(socketserver.ThreadingTCPServer):
             text = f"dropped a connection for lack of threads or memory ({error!r}); lower --max-connections"
             self.broker.events.error(text)
         else:
-            logging.getLogger("broker").exception("a connection's thread failed")
+            self.broker.events.exception("a connection's thread failed")
 
 
 def _why_not_listening(config: BrokerConfig, error: Exception) -> str:

@@ -18,7 +18,8 @@ Reading order:
     replication.py  how records are copied and committed
     transfer.py     how a follower that is far behind gets a snapshot
     core.py         the rules put together, and the duties of whoever drives them
-    store.py        the files on disk (with files.py, log_file.py and snapshot_files.py)
+    errors.py       what a caller can be told, and whether it may try again
+    store/          the files on disk
     node.py         the threaded shell (with inbox.py, callers.py and applier.py)
     sim/            the simulator: try `python3 -m raft --seed 1`
 
@@ -34,11 +35,7 @@ Left out, and what it costs:
     client sessions       a proposal that is retried after OutcomeUnknownError may be applied twice
 """
 
-import sys
-
-if sys.version_info < (3, 10):  # noqa: UP036 (on an older Python, the imports below would fail obscurely)
-    raise SystemExit("error: Mini-Kafka needs Python 3.10 or later, and this is " + sys.version.split()[0])
-
+import storage  # noqa: F401 (first, because it checks that Python is new enough for what follows)
 from raft.applier import StateMachine
 from raft.errors import NotLeaderError, OutcomeUnknownError
 from raft.log import RaftRecord

@@ -36,7 +36,7 @@ class ClusterNode:
     def __init__(self, config: BrokerConfig, disk: Disk | None) -> None:
         self.config = config
         self.events = EventLog("broker")
-        self.background = Background()
+        self.background = Background(self.events)
         self.stopping = stopping = self.background.stopping
         self.ready = threading.Event()  # registered, with every log open and in its role
         self.failure: str | None = None  # why this broker has halted
@@ -114,6 +114,7 @@ class ClusterNode:
                 snapshot_every=config.snapshot_every,
                 on_change=self._on_raft_change,
                 may_use_reserve=_may_use_reserve,
+                events=self.events.named("raft"),
             )
         except VotersChangedError as error:
             hint = "" if config.clustered else ". If the other nodes are lost for good, add --sole-survivor"

@@ -1,6 +1,5 @@
 """The table from each KafkaCommand to its handler, and `dispatch`, which looks one up and calls it."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -66,7 +65,7 @@ def dispatch(session: Session, request: Request) -> Outcome:
     except MiniKafkaError as error:
         return error.detached()
     except Exception as error:
-        logging.getLogger("broker").exception("%s failed", command.name)
+        broker.events.exception(f"{command.name} failed")
         return MiniKafkaError("INTERNAL_ERROR", f"the broker has a bug ({error!r:.200}); its log has the traceback")
 
 

@@ -1,7 +1,5 @@
 """From a Kafka request to its handler, and from the handler's response to bytes."""
 
-import logging
-
 from broker.handlers.registry import Outcome, PendingWrite
 from broker.kafka import fetch, group_admin, groups, handshake, metadata, produce, topics  # noqa: F401 (handlers)
 from broker.kafka.codec import KafkaRequest
@@ -27,7 +25,7 @@ def dispatch_kafka(request: KafkaRequest) -> Outcome:
     except MiniKafkaError as error:  # still starting; the client will try another broker
         session.report_closing(error.message)
     except Exception:
-        logging.getLogger("broker").exception("Kafka's %s failed", request.api.name)
+        broker.events.exception(f"Kafka's {request.api.name} failed")
     else:
         if isinstance(response, PendingResponse):
             return PendingWrite(response.writes, lambda results: _encode(request, response.respond(results)))

@@ -1,17 +1,17 @@
 """A broker's background threads, and the one event that stops them all."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable
 
-log = logging.getLogger("broker")
+from storage.events import EventLog
 
 
 class Background:
     """Starts a broker's threads, and waits for them at the end. Each of them watches `stopping`."""
 
-    def __init__(self) -> None:
+    def __init__(self, events: EventLog) -> None:
+        self._events = events
         self.stopping = threading.Event()
         self._threads: list[threading.Thread] = []
 
@@ -28,7 +28,7 @@ class Background:
                 try:
                     step()
                 except Exception:  # a bug; a dead thread would leave the broker half working, in silence
-                    log.exception("the %s thread failed, and will try again", name)
+                    self._events.exception(f"the {name} thread failed, and will try again")
                     self.stopping.wait(1.0)
 
         self.start(name, loop)
