@@ -18,7 +18,7 @@ from broker.sockets import receive_now
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
 from client.protocol import binary_codec
-from client.protocol.messages import Close, Event, Raw, Refusal, Reply, Request
+from client.protocol.messages import BadRequest, Close, Decoded, Raw, Reply, Request
 from client.protocol.text_codec import TextCodec
 from storage.segment import NO_GATE, Gate
 
@@ -78,7 +78,7 @@ class ClientConnection:
                 match event:
                     case Request():
                         self._run(event)
-                    case Refusal():
+                    case BadRequest():
                         self._owed.append((event.correlation, self._refusal or event.error))
                         self._session.closing = self._refusal is not None
                     case Raw():
@@ -91,8 +91,8 @@ class ClientConnection:
             if len(self._owed) >= _MOST_OWED:
                 self._send_owed()
 
-    def _decode(self) -> list[Event]:
-        events: list[Event] = []
+    def _decode(self) -> list[Decoded]:
+        events: list[Decoded] = []
         with self._gate:
             while len(events) < _EVENTS_A_TURN and (event := self._codec.next_event()) is not None:
                 events.append(event)

@@ -6,15 +6,18 @@ assumes that any request may be lost, or carried out with its answer lost, and t
 
 Reading order:
 
-    the protocol   commands.py, arguments.py, messages.py, errors.py, reference.py
-                   text_syntax.py, terminal.py, text_codec.py, binary_codec.py, connection.py
-    the program    process.py (forks, exits and signal handlers)
-    the cluster    pool.py, cluster.py, admin.py
-    producing      partitioner.py, producer.py, routing.py, lane.py (why nothing is doubled or reordered),
-                   outbox.py, leader_link.py, receipts.py
-    consuming      consumer.py, cursor.py, fetcher.py, inbox.py
-    groups         membership.py (why no partition has two owners), group_reader.py
-    the console    __main__.py, console/
+    commands.py     every command and its arguments, declared once
+    errors.py       MiniKafkaError and its codes
+    protocol/       the text protocol and the binary one: bytes to requests and replies, and back
+    cluster/        connections, retries, and which broker leads which partition
+    admin.py        MiniKafkaAdmin, the simplest of the three clients
+    partitioner.py  which partition a key belongs to
+    producer/       MiniKafkaProducer
+    consumer/       MiniKafkaConsumer, and its half of the group protocol
+    process.py      how the clients survive forks, exits and signal handlers
+    console/        the tools that __main__.py runs
+
+reference.py writes the tables of docs/protocol.md. cursor.py and receipts.py only keep old import paths working.
 
 Left out: transactions, so records in different partitions are not written atomically and a group reads at least once,
 not exactly once; compression, so every byte crosses the network; TLS, so tokens and records travel in the clear; and
@@ -30,11 +33,11 @@ from client.admin import MiniKafkaAdmin
 from client.cluster import TopicPartition
 from client.commands import KafkaCommand
 from client.consumer import MiniKafkaConsumer
-from client.cursor import ConsumerRecord
+from client.consumer.partition_state import ConsumerRecord
 from client.errors import MiniKafkaError
 from client.partitioner import java_hash_partition, murmur2_partition
 from client.producer import MiniKafkaProducer
-from client.receipts import Receipt, Receipts, RecordMetadata
+from client.producer.receipts import Receipt, Receipts, RecordMetadata
 
 __all__ = [
     "ConsumerRecord",

@@ -6,14 +6,14 @@ import logging
 import os
 import sys
 
-from client.connection import PROTOCOLS
+from client.cluster.connection import PROTOCOLS
 from client.console import consume, groups, produce, shell, topics
-from client.console.common import ConsoleError, note
+from client.console.common import ConsoleError, inform
 from client.errors import MiniKafkaError
 
 
 def build_parser() -> argparse.ArgumentParser:
-    # These work before or after the tool's name. Defaults here would let the later place overwrite the earlier.
+    # These work before or after the tool's name. Defaults here would overwrite what was given before the name.
     shared = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
     shared.add_argument("--bootstrap", metavar="HOST:PORT", help="one or more, with commas (default 127.0.0.1:9092)")
     shared.add_argument("--protocol", choices=PROTOCOLS, help="(default text)")
@@ -44,12 +44,12 @@ def main(arguments: list[str] | None = None) -> int:
         options.run(options)
         sys.stdout.flush()
     except MiniKafkaError as error:
-        note(f"error: {error}" + (" (use --token-file)" if error.code == "UNAUTHORIZED" else ""))
+        inform(f"error: {error}" + (" (use --token-file)" if error.code == "UNAUTHORIZED" else ""))
         return 1
     except BrokenPipeError:  # as after `| head`. Point stdout elsewhere, or Python complains again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ConsoleError, ValueError, OSError) as error:
-        note(f"error: {error}")
+        inform(f"error: {error}")
         return 1
     except KeyboardInterrupt:
         return 130

@@ -4,17 +4,21 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from client.cluster import Cluster, TopicPartition
+from client.cluster.metadata import Metadata, TopicPartition
+from client.cluster.network_client import NetworkClient, TicketsForEachThread
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
 from client.process import reset_after_fork
-from client.tickets import TicketsForEachThread
 
 Moment = int | str | datetime  # epoch milliseconds, ISO 8601 text, or a datetime; UTC where no zone is given
 
 
 class MiniKafkaAdmin:
-    """Safe to share between threads."""
+    """Creates, describes and deletes topics and groups. Each method waits for its answer, and retries if need be.
+
+    A change whose answer was lost is not mistaken for a failure when the retry finds it made. Any thread may use an
+    admin. It has no lock and no thread of its own.
+    """
 
     def __init__(
         self,
@@ -24,16 +28,16 @@ class MiniKafkaAdmin:
         token: str | None = None,
         retry_timeout: float = 30.0,
     ) -> None:
-        self._cluster = Cluster(bootstrap, protocol, token, retry_timeout)
-        self._cluster.tickets = TicketsForEachThread()
+        self._metadata = Metadata(NetworkClient(bootstrap, protocol, token, retry_timeout))
+        self._metadata.network.tickets = TicketsForEachThread()
         reset_after_fork(self)
 
     def _after_fork(self) -> None:
-        if not self._cluster.pool.closed.is_set():
-            self._cluster = self._cluster.fresh()
+        if not self._metadata.network.pool.closed.is_set():
+            self._metadata = self._metadata.fresh()
 
     def _ask(self, command: KafkaCommand, **args: Any) -> dict[str, Any]:
-        return self._cluster.call(command, **args).fields
+        return self._metadata.network.call(command, **args).fields
 
     def create_topic(self, topic: str, partitions: int = 1, *, exist_ok: bool = False, **options: int | str) -> bool:
         """`options` are those of CREATE_TOPIC. False if the topic was there already, which `exist_ok` allows."""
@@ -59,7 +63,7 @@ class MiniKafkaAdmin:
 
     def _exists(self, topic: str) -> bool:
         try:
-            self._cluster.look_up(topic)
+            self._metadata.look_up(topic)
         except MiniKafkaError as error:
             if error.code == "UNKNOWN_TOPIC":
                 return False
@@ -68,13 +72,13 @@ class MiniKafkaAdmin:
 
     def delete_topic(self, topic: str) -> None:
         self._ask(KafkaCommand.DELETE_TOPIC, done_already=lambda error: error.code == "UNKNOWN_TOPIC", topic=topic)
-        self._cluster.topics.pop(topic, None)
+        self._metadata.topics.pop(topic, None)
 
     def add_partitions(self, topic: str, total: int) -> None:
         """Raise the number of partitions to `total`. Most keys then belong to another partition than before."""
 
         def has_them(error: MiniKafkaError) -> bool:
-            return len(self._cluster.view(topic, total - 1).partitions) == total
+            return len(self._metadata.topic(topic, total - 1).partitions) == total
 
         self._ask(KafkaCommand.ADD_PARTITIONS, done_already=has_them, topic=topic, total=total)
 
@@ -91,7 +95,7 @@ class MiniKafkaAdmin:
 
     def offsets(self, topic: str, partition: int, *, time: Moment | None = None) -> dict[str, Any]:
         """`log_start`, `high_watermark` and `log_end`; with a time, also the first `offset` at or after it."""
-        return self._cluster.offsets(topic, partition, time.isoformat() if isinstance(time, datetime) else time)
+        return self._metadata.offsets(topic, partition, time.isoformat() if isinstance(time, datetime) else time)
 
     def describe_cluster(self) -> dict[str, Any]:
         return self._ask(KafkaCommand.DESCRIBE_CLUSTER)
@@ -125,17 +129,18 @@ class MiniKafkaAdmin:
         chosen = {}
         for partition in partitions:
             found = self.offsets(topic, partition, time=time)
-            start, end = found["log_start"], found["high_watermark"]
-            wanted = start if to == "earliest" else to if isinstance(to, int) else found.get("offset")
-            chosen[TopicPartition(topic, partition)] = end if wanted is None else min(max(wanted, start), end)
+            wanted = 0 if to == "earliest" else found.get("offset", to)  # only a time gives an "offset"
+            if not isinstance(wanted, int):  # "latest", or a time after the last record
+                wanted = found["high_watermark"]
+            chosen[TopicPartition(topic, partition)] = min(max(wanted, found["log_start"]), found["high_watermark"])
         self._ask(KafkaCommand.COMMIT_OFFSETS, group=group, positions=[(*at, offset) for at, offset in chosen.items()])
         return chosen
 
     def close(self) -> None:
-        self._cluster.pool.close()
+        self._metadata.network.pool.close()
 
     def __del__(self) -> None:
-        if hasattr(self, "_cluster"):  # unless the constructor raised
+        if hasattr(self, "_metadata"):  # unless the constructor raised
             self.close()
 
     def __enter__(self) -> "MiniKafkaAdmin":

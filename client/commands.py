@@ -14,10 +14,10 @@ from client.protocol.arguments import (
     Argument,
     Choice,
     Flag,
+    Form,
     JsonObject,
     ListOf,
     Number,
-    Place,
     Time,
     Token,
     TupleOf,
@@ -66,14 +66,24 @@ COMMITTER = (
     TICKET,
     INSTANCE,
 )
-PEER_BODY = required("body", JsonObject(), "the message")
+PEER_BODY = required("body", JsonObject("a JSON object"), "the message")
 
 
 class KafkaCommand(Enum):
+    """The commands of both protocols. A member's value is (number, summary, example, *arguments).
+
+    Enum passes that tuple to `__init__`, below. A command never changes after that, so any thread may use it.
+    """
+
     PING = 1, "Check that the broker answers", "PING"
     HELP = 2, "List the commands, or explain one", "HELP PRODUCE", optional("command", Word("a command"), "its name")
     QUIT = 3, "Close this connection", "QUIT"
-    AUTH = 4, "Present the broker's token", "AUTH s3cret", rest("token", Token(), "the text in the broker's token file")
+    AUTH = (
+        4,
+        "Present the broker's token",
+        "AUTH s3cret",
+        rest("token", Token("a token"), "the text in the broker's token file"),
+    )
     STATS = 5, "Show this broker's counters", "STATS"
 
     CREATE_TOPIC = (
@@ -231,13 +241,10 @@ class KafkaCommand(Enum):
         self.arguments = {argument.name: argument for argument in arguments}
         self.hidden = number >= FIRST_PEER_NUMBER
         self.defaults = {argument.name: argument.default for argument in arguments}
-        self.required = self._at(Place.REQUIRED)
-        self.positional = self._at(Place.REQUIRED, Place.OPTIONAL)
-        self.options = {argument.name: argument for argument in self._at(Place.NAMED)}
-        self.rest = next(iter(self._at(Place.REST)), None)
-
-    def _at(self, *places: Place) -> list[Argument]:
-        return [argument for argument in self.arguments.values() if argument.place in places]
+        self.required = [argument for argument in arguments if argument.form is Form.REQUIRED]
+        self.positional = [argument for argument in arguments if argument.form in (Form.REQUIRED, Form.OPTIONAL)]
+        self.options = {argument.name: argument for argument in arguments if argument.form is Form.NAMED}
+        self.rest = next((argument for argument in arguments if argument.form is Form.REST), None)
 
     def __repr__(self) -> str:
         return f"KafkaCommand.{self.name}"
@@ -250,6 +257,7 @@ class KafkaCommand(Enum):
         return " ".join(words if self.rest is None else [*words, self.rest.usage])
 
     def misuse(self, problem: str, code: str = "BAD_REQUEST") -> MiniKafkaError:
+        """An error that names the problem, and then shows how the command is used."""
         stop = "" if problem.endswith("?") else "."
         sample = f". Example: {self.example}" if self.example else ""
         return MiniKafkaError(code, f"{problem}{stop} Usage: {self.usage}{sample}")
@@ -283,12 +291,9 @@ BY_NAME = {command.name: command for command in KafkaCommand if not command.hidd
 assert len(BY_NUMBER) == len(KafkaCommand), "two commands have the same number"
 
 
-def command_named(word: str) -> KafkaCommand:
-    command = BY_NAME.get(word) or BY_NAME.get(word.upper())
-    if command is None:
-        hint = did_you_mean(word, BY_NAME) or "."
-        raise MiniKafkaError("UNKNOWN_COMMAND", f"no command {quoted(word)}{hint} Type HELP for the list")
-    return command
+def unknown_command(word: str) -> MiniKafkaError:
+    hint = did_you_mean(word, BY_NAME) or "."
+    return MiniKafkaError("UNKNOWN_COMMAND", f"no command {quoted(word)}{hint} Type HELP for the list")
 
 
 def describe_argument(argument: Argument) -> str:
@@ -300,6 +305,8 @@ def help_lines(name: str | None) -> list[str]:
     if name is None:
         lines = [f"{command.name:<17} {command.summary}" for command in BY_NAME.values()]
         return [*lines, "Type HELP and a command, such as HELP PRODUCE, for its arguments and an example."]
-    command = command_named(name)
+    command = BY_NAME.get(name.upper())
+    if command is None:
+        raise unknown_command(name)
     arguments = [f"  {argument.name:<16} {describe_argument(argument)}" for argument in command.arguments.values()]
     return [command.usage, f"{command.summary}.", *arguments, f"Example: {command.example}"]

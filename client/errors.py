@@ -48,7 +48,10 @@ RETRIABLE_CODES = frozenset(
 
 
 class MiniKafkaError(Exception):
-    """A refusal: `code` is for programs, `message` is for people, and `fields` holds whatever else the reply said."""
+    """Why a request failed: `code` is for programs, `message` for people, and `fields` is whatever else is known.
+
+    The broker raises one, the codec sends it as an ERR reply, and the library raises it again on the other side.
+    """
 
     def __init__(self, code: str, message: str, **fields: Any) -> None:
         super().__init__(code, message)
@@ -60,12 +63,17 @@ class MiniKafkaError(Exception):
         return f"{self.code}: {self.message}"
 
     def detached(self) -> "MiniKafkaError":
-        """For an error that is kept as a value. Its traceback would keep the whole request alive, in a cycle."""
+        """This error without its traceback, for keeping it as a value.
+
+        A traceback refers to the local variables of every call that the error passed through. That would keep the whole
+        request in memory until the garbage collector next runs.
+        """
         self.__traceback__ = self.__context__ = self.__cause__ = None
         return self
 
     @property
     def retriable(self) -> bool:
+        """Whether the same request may succeed later, or at another broker."""
         return self.code in RETRIABLE_CODES
 
 

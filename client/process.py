@@ -3,20 +3,31 @@
 A fork copies a client's memory and sockets, but none of its threads, and a lock that one of them held stays locked.
 So each client forgets in the child what belongs to the parent, and starts afresh when it is next used.
 
-An interruption is a signal handler or a `__del__`, which runs in the middle of a call and in that call's thread. It
-may raise, as Ctrl-C does, or call the same client again. Python runs a signal handler only at a call or a jump, so a
-few assignments in a row happen all or not at all. Comments that say "in one step" mean that.
+An interruption is a signal handler or a `__del__`. It runs in the middle of one of our calls, and in that call's own
+thread, so no lock keeps it out. It may raise, as Ctrl-C does, or it may call the same client again. The library copes
+in three ways:
+
+- Python runs a signal handler only at a call or a jump, and the garbage collector only there or when a list, a tuple
+  or the like is made. So an `if` that is true, and a few assignments under it, happen all or not at all. A comment that
+  says "in one step" marks such a block. Keep calls, loops and new containers out of it, and do not turn its `if` round.
+- Locks are reentrant, so a handler does not deadlock on the lock that the call beneath it holds. It can ask
+  `held_here` whether it has interrupted a change.
+- Where the standard library's tools are not safe against interruptions, this file has ones that are.
+
+tests/client/test_interruptions.py interrupts the library at every such point, one after the other.
 """
 
 import atexit
 import contextlib
 import functools
 import logging
+import math
 import operator
 import os
 import queue
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
@@ -24,18 +35,27 @@ from typing import TYPE_CHECKING, Any, Protocol
 log = logging.getLogger("minikafka.client")
 
 
+def deadline_after(timeout: float | None) -> float:
+    """The `time.monotonic()` at which a wait ends. A timeout of None is a wait without end."""
+    return math.inf if timeout is None else time.monotonic() + timeout
+
+
 # Forking
 
 
 class Inherited(Protocol):
+    """An object that has sockets, locks or threads, which a forked child must not share with its parent."""
+
     def _after_fork(self) -> None:
         """Runs in the child, while it has one thread. It must take no lock, start no thread and send nothing."""
 
 
-_inherited: dict[int, weakref.ref[Inherited]] = {}  # a WeakSet tidies up in Python code, which would swallow a Ctrl-C
+# By id. It is no WeakSet, since that removes dead entries in Python code, where a Ctrl-C would be swallowed.
+_inherited: dict[int, weakref.ref[Inherited]] = {}
 
 
 def reset_after_fork(thing: Inherited) -> None:
+    """Have `thing._after_fork` called in each forked child. This does not keep `thing` alive."""
     _inherited[id(thing)] = weakref.ref(thing, functools.partial(_inherited.pop, id(thing)))
 
 
@@ -56,12 +76,13 @@ _closers: set[Callable[[], None]] = set()
 
 
 def close_at_exit(close: Callable[[], None]) -> None:
+    """Have `close` called when this process ends, so that buffered records are still sent."""
     _closers.add(close)
     if "multiprocessing" in sys.modules:
         _watch_for_worker_exit(os.getpid())
 
 
-def closed_already(close: Callable[[], None]) -> None:
+def cancel_close_at_exit(close: Callable[[], None]) -> None:
     _closers.discard(close)
 
 
@@ -89,7 +110,7 @@ def _watch_for_worker_exit(pid: int) -> None:
 
 
 def _close_after_other_threads() -> None:
-    """They may have more to send."""
+    """Close once the program's own threads have ended, since they may have more to send."""
     others = [each for each in threading.enumerate() if each.name != "minikafka-exit" and not each.daemon]
     for thread in others:
         thread.join()
@@ -111,8 +132,12 @@ def join_all(threads: Iterable[threading.Thread], seconds: float, needed: thread
             thread.join(seconds)
 
 
-class Condition(threading.Condition):
-    """The standard one has gaps where Ctrl-C leaves its lock held after a `with`, or not held after a `wait`."""
+class SafeCondition(threading.Condition):
+    """A Condition whose lock is held exactly inside its `with`, even after Ctrl-C.
+
+    The standard one takes and releases its lock in Python code. A Ctrl-C there can leave the lock held after a `with`,
+    or not held after a `wait`.
+    """
 
     if not TYPE_CHECKING:  # straight to the lock, with no Python code in between
         __enter__ = property(operator.attrgetter("_lock.__enter__"))
@@ -127,8 +152,11 @@ class Condition(threading.Condition):
             raise
 
 
-class Flag:
-    """Like an Event, whose `set()` in a signal handler can deadlock with the `wait()` that it interrupts."""
+class SafeEvent:
+    """Like threading.Event, for any thread, but with no lock.
+
+    An Event's `set()` in a signal handler deadlocks if the `wait()` that it interrupts holds the Event's lock.
+    """
 
     def __init__(self) -> None:
         self._set = False
@@ -153,28 +181,31 @@ class Flag:
         return self._set
 
 
-class Caretaker:
-    """A thread for work that could deadlock where the need for it arises. `do` is safe anywhere, and never waits."""
+class BackgroundWorker:
+    """A thread that runs tasks in order, for callers that could deadlock if they ran them themselves.
+
+    `submit` takes no lock and never waits, so it is safe in a signal handler, in a `__del__` and under any lock.
+    """
 
     def __init__(self) -> None:
-        self._chores: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name="minikafka-caretaker", daemon=True)
+        self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="minikafka-background", daemon=True)
         self._thread.start()
 
-    def do(self, chore: Callable[[], object]) -> None:
-        self._chores.put(chore)
+    def submit(self, task: Callable[[], object]) -> None:
+        self._tasks.put(task)
 
-    def dismiss(self) -> None:
-        """It ends once it has done what it has been given."""
-        self._chores.put(None)
+    def stop(self) -> None:
+        """The thread ends once it has run the tasks submitted so far."""
+        self._tasks.put(None)
 
     def join(self, seconds: float) -> None:
         if self._thread is not threading.current_thread() and not sys.is_finalizing():
             self._thread.join(seconds)
 
     def _run(self) -> None:
-        while chore := self._chores.get():
+        while task := self._tasks.get():
             try:
-                chore()
+                task()
             except Exception:  # a logging handler raised, so logging is no way to say so
                 sys.excepthook(*sys.exc_info())

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from broker.runtime.threads import after, remaining
+from client.cluster.connection import Connection
 from client.commands import KafkaCommand
-from client.connection import Connection
 from client.errors import MiniKafkaError
 
 HOST = "127.0.0.1"

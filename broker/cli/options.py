@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from broker.config import Address, BrokerConfig, Timing
-from client.token_file import read_token_file
+from client.console.token_file import read_token_file
 
 DEFAULT_PORT = 9092
 DEFAULT_ADMIN_PORT = 8080

@@ -11,8 +11,8 @@ from broker.cluster.identity import Identity
 from broker.config import REQUEST_SECONDS, BrokerConfig
 from broker.metadata.model import Fields
 from broker.runtime.threads import after, remaining
+from client.cluster.connection import Connection
 from client.commands import KafkaCommand
-from client.connection import Connection
 from client.errors import MiniKafkaError
 from client.protocol.messages import Reply
 

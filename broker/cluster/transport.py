@@ -14,8 +14,8 @@ from broker.cluster.peers import Peers
 from broker.config import BrokerConfig
 from broker.metadata.model import Fields
 from broker.runtime.threads import Background
+from client.cluster.connection import Connection
 from client.commands import KafkaCommand
-from client.connection import Connection
 
 
 class _Line:

@@ -9,10 +9,10 @@ from broker.handlers import handle
 from broker.handlers.registry import PendingReply, settle_pending
 from broker.handlers.session import Session
 from broker.metadata.model import Fields
+from client.cluster.connection import Connection
 from client.commands import KafkaCommand
-from client.connection import Connection
 from client.errors import MiniKafkaError, bad_request
-from client.protocol.messages import Refusal, Reply, Request
+from client.protocol.messages import BadRequest, Reply, Request
 from client.protocol.text_codec import TextCodec
 
 log = logging.getLogger("broker")
@@ -34,7 +34,7 @@ def run_command(broker: KafkaBroker, line: str) -> Fields:
     if isinstance(event, Request):
         note = _fit_to_console(event)
         outcome = _run(broker, event)
-    elif isinstance(event, Refusal):
+    elif isinstance(event, BadRequest):
         outcome = event.error
     else:
         outcome = bad_request("that line holds no command; type HELP for the list")

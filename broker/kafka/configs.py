@@ -36,7 +36,7 @@ def topic_options(configs: list[Message]) -> Fields:
         if value is None or (value == _UNLIMITED and name.startswith("retention.")):
             continue
         try:
-            options[OPTIONS[name]] = KafkaCommand.CREATE_TOPIC.argument(OPTIONS[name]).from_text(value.strip())
+            options[OPTIONS[name]] = KafkaCommand.CREATE_TOPIC.argument(OPTIONS[name]).check(value.strip(), typed=True)
         except MiniKafkaError as error:
             raise KafkaError(Code.INVALID_CONFIG, error.message.replace(OPTIONS[name], name, 1)) from None
     if options.get("cleanup") == "compact" and not both:

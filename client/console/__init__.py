@@ -1,8 +1,17 @@
-"""The tools behind `python3 -m client`, one module each. They are thin: the library does the work.
+"""The tools behind `python3 -m client`. They read options and print; the library does the talking to brokers.
 
-A tool has `configure(parser, shared)`, which declares its options and sets `run`. Data goes to standard output and
-everything else to standard error, so the tools work in pipes. Read topics.py first, then produce.py with lines.py,
-consume.py, groups.py and shell.py. Left out: any parsing of values, such as CSV or JSON; a value is its line's bytes.
+A tool's module has `configure(parser, shared)`, which declares its options and sets `run`. Data goes to standard output
+and everything else to standard error, so the tools work in pipes. Each runs in the main thread.
+
+    topics.py, groups.py  the tools that use the admin. Start with the first
+    produce.py            sends lines as records
+    consume.py            prints records as lines
+    shell.py              stands in for netcat
+    common.py             what the tools share
+    lines.py              cuts a file into lines, however it was saved
+    token_file.py         reads --token-file, for the broker too
+
+Left out: any parsing of values, such as CSV or JSON. A value is its line's bytes.
 """
 
 __all__: list[str] = []

@@ -3,20 +3,24 @@
 import argparse
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from client.admin import MiniKafkaAdmin
+from client.console.token_file import read_token_file
 from client.protocol.arguments import Kind
-from client.token_file import read_token_file
 from storage.tools.progress import StatusLine
+
+# One action of `topics` or `groups`. Its docstring is its line in --help.
+Action = Callable[[MiniKafkaAdmin, argparse.Namespace], None]
 
 
 class ConsoleError(Exception):
     """A problem that one line explains."""
 
 
-def note(text: str) -> None:
+def inform(text: str) -> None:
+    """Tell the user something that is not data."""
     print(text, file=sys.stderr, flush=True)
 
 
@@ -29,7 +33,7 @@ def typed(kind: Kind) -> Callable[[str], Any]:
 
     def convert(word: str) -> Any:
         try:
-            return kind.from_text(word)
+            return kind.check(word, typed=True)
         except ValueError:
             raise argparse.ArgumentTypeError(f"must be {kind.expected}, not {word!r}") from None
 
@@ -44,12 +48,7 @@ def separator(word: str) -> bytes:
 
 
 def read_token(options: argparse.Namespace) -> str | None:
-    if options.token_file is None:
-        return None
-    try:
-        return read_token_file(options.token_file)
-    except ValueError as error:
-        raise ConsoleError(str(error)) from None
+    return None if options.token_file is None else read_token_file(options.token_file)
 
 
 def connecting(options: argparse.Namespace) -> dict[str, Any]:
@@ -59,6 +58,32 @@ def connecting(options: argparse.Namespace) -> dict[str, Any]:
 
 def open_admin(options: argparse.Namespace) -> MiniKafkaAdmin:
     return MiniKafkaAdmin(**connecting(options), retry_timeout=options.timeout)
+
+
+def add_actions(
+    parser: argparse.ArgumentParser, shared: argparse.ArgumentParser, noun: str, actions: Mapping[str, Action]
+) -> dict[str, argparse.ArgumentParser]:
+    """Declare the actions of `topics` or `groups`, and return their parsers. All but `list` take the noun's name."""
+    parser.set_defaults(run=_run_action, action=actions["list"])
+    subparsers = parser.add_subparsers()
+    for name, action in actions.items():
+        subparser = subparsers.add_parser(name, help=action.__doc__, parents=[shared])
+        subparser.set_defaults(action=action)
+        if name != "list":
+            subparser.add_argument(noun)
+    return subparsers.choices
+
+
+def _run_action(options: argparse.Namespace) -> None:
+    with open_admin(options) as admin:
+        options.action(admin, options)
+
+
+def print_names(names: list[str], if_none: str) -> None:
+    for name in names:
+        print(name)
+    if not names:
+        inform(if_none)
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -75,11 +100,12 @@ def _cell(value: object) -> str:
 
 
 class Progress(StatusLine):
-    """For records, when nobody knows how many will come."""
+    """A status line that counts records, when nobody knows how many will come."""
 
     def __init__(self, verb: str, wanted: bool) -> None:
         super().__init__(wanted)
-        self._verb, self._started = verb, time.monotonic()
+        self._verb = verb
+        self._started = time.monotonic()
 
     def show(self, count: int) -> None:
         if self.due:

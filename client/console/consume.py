@@ -9,9 +9,9 @@ import sys
 
 from client.cluster import TopicPartition
 from client.commands import NUMBER, POSITIVE
-from client.console.common import ConsoleError, Progress, connecting, note, separator, typed
+from client.console.common import ConsoleError, Progress, connecting, inform, separator, typed
 from client.consumer import MiniKafkaConsumer
-from client.cursor import ConsumerRecord
+from client.consumer.partition_state import ConsumerRecord
 from client.errors import MiniKafkaError
 from storage.formats.record_json import bytes_field, dumps
 
@@ -39,9 +39,10 @@ def consume(options: argparse.Namespace) -> None:
     grouped = options.group is not None
     if grouped and (options.partition or options.offset is not None):
         raise ConsoleError("a group chooses partitions and offsets itself; to move it, use: groups reset")
-    reset = "earliest" if options.from_beginning or grouped else "latest" if options.offset is None else "error"
+    reset = "earliest" if options.from_beginning or grouped else "latest"
+    if options.offset is not None:  # an offset that the log does not have is then a mistake to report
+        reset = "error"
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # like Ctrl-C, so that the group is left cleanly
-    printed: dict[tuple[str, int], int] = {}
     with (
         contextlib.suppress(KeyboardInterrupt),
         MiniKafkaConsumer(
@@ -53,57 +54,67 @@ def consume(options: argparse.Namespace) -> None:
             retry_timeout=options.timeout,
         ) as consumer,
     ):
+        Printer(consumer, options).run(only_new=reset == "latest")
+
+
+class Printer:
+    """Prints what a consumer polls. In a group, nothing is committed that has not been printed, even after Ctrl-C."""
+
+    def __init__(self, consumer: MiniKafkaConsumer, options: argparse.Namespace) -> None:
+        self._consumer = consumer
+        self._options = options
+        self._printed: dict[tuple[str, int], int] = {}  # for each partition, the offset after the last record printed
+
+    def run(self, only_new: bool) -> None:
         try:
-            _start(consumer, options, printed)
-            if reset == "latest" and (options.exit_at_end or sys.stderr.isatty()):
-                note("reading new records only; for the earlier ones, add --from-beginning")
-            if grouped and options.from_beginning and sys.stderr.isatty():
-                note("a group starts at its committed offsets, where it has any; `groups reset` moves them")
-            _copy(consumer, options, printed)
+            self._start()
+            if only_new and (self._options.exit_at_end or sys.stderr.isatty()):
+                inform("reading new records only; for the earlier ones, add --from-beginning")
+            if self._options.group is not None and self._options.from_beginning and sys.stderr.isatty():
+                inform("a group starts at its committed offsets, where it has any; `groups reset` moves them")
+            self._copy()
         except KeyboardInterrupt:
-            if grouped:  # the interrupt may have come between a poll and its printing
+            if self._options.group is not None:  # the interrupt may have come between a poll and its printing
                 with contextlib.suppress(MiniKafkaError):
-                    consumer.commit(printed, timeout=2.0)
+                    self._consumer.commit(self._printed, timeout=2.0)
             raise
 
+    def _start(self) -> None:
+        if self._options.group is not None:
+            self._consumer.subscribe([self._options.topic], on_assign=self._assigned, on_revoke=self._revoked)
+        elif self._options.partition:
+            self._consumer.assign([(self._options.topic, partition) for partition in self._options.partition])
+        else:
+            self._consumer.subscribe([self._options.topic])
+        if self._options.offset is not None:
+            for partition in self._consumer.assignment():
+                self._consumer.seek(*partition, self._options.offset)
 
-def _start(consumer: MiniKafkaConsumer, options: argparse.Namespace, printed: dict[tuple[str, int], int]) -> None:
-    def assigned(places: list[TopicPartition]) -> None:
-        note(f"{consumer.member} takes partitions {[place.partition for place in places]}")
+    def _assigned(self, partitions: list[TopicPartition]) -> None:
+        inform(f"{self._consumer.member} takes partitions {[each.partition for each in partitions]}")
 
-    def revoked(places: list[TopicPartition]) -> None:
-        note(f"{consumer.member} gives up partitions {[place.partition for place in places]}")
-        for place in places:
-            printed.pop(place, None)
+    def _revoked(self, partitions: list[TopicPartition]) -> None:
+        inform(f"{self._consumer.member} gives up partitions {[each.partition for each in partitions]}")
+        for partition in partitions:
+            self._printed.pop(partition, None)
 
-    if options.group is not None:
-        consumer.subscribe([options.topic], on_assign=assigned, on_revoke=revoked)
-    elif options.partition:
-        consumer.assign([(options.topic, partition) for partition in options.partition])
-    else:
-        consumer.subscribe([options.topic])
-    if options.offset is not None:
-        for place in consumer.assignment():
-            consumer.seek(*place, options.offset)
-
-
-def _copy(consumer: MiniKafkaConsumer, options: argparse.Namespace, printed: dict[tuple[str, int], int]) -> None:
-    on_terminal = sys.stdout.isatty()
-    progress, count = Progress("read", wanted=not on_terminal), 0
-    try:
-        while count < options.max_records:
-            records = consumer.poll(
-                0.1 if options.exit_at_end else 1.0, min(_POLL_RECORDS, options.max_records - count)
-            )
-            if records:
-                _write(b"\n".join([*_lines(records, options), b""]), on_terminal)
-                printed |= {(record.topic, record.partition): record.offset + 1 for record in records}
-                count += len(records)
-            progress.show(count)
-            if options.exit_at_end and len(records) < _POLL_RECORDS and consumer.at_end():
-                return
-    finally:
-        progress.clear()
+    def _copy(self) -> None:
+        on_terminal = sys.stdout.isatty()
+        progress = Progress("read", wanted=not on_terminal)
+        count = 0
+        try:
+            while count < self._options.max_records:
+                most = min(_POLL_RECORDS, self._options.max_records - count)
+                records = self._consumer.poll(0.1 if self._options.exit_at_end else 1.0, most)
+                if records:
+                    _write(b"\n".join([*_lines(records, self._options), b""]), on_terminal)
+                    self._printed |= {(record.topic, record.partition): record.offset + 1 for record in records}
+                    count += len(records)
+                progress.show(count)
+                if self._options.exit_at_end and len(records) < _POLL_RECORDS and self._consumer.at_end():
+                    return
+        finally:
+            progress.clear()
 
 
 def _lines(records: list[ConsumerRecord], options: argparse.Namespace) -> list[bytes]:
@@ -115,9 +126,8 @@ def _lines(records: list[ConsumerRecord], options: argparse.Namespace) -> list[b
 
 
 def _as_json(record: ConsumerRecord) -> dict[str, object]:
-    place = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
-    fields = {**place, "timestamp": record.timestamp, **bytes_field("key", record.key)}
-    fields |= bytes_field("value", record.value)
+    fields = {name: getattr(record, name) for name in ("topic", "partition", "offset", "timestamp")}
+    fields |= bytes_field("key", record.key) | bytes_field("value", record.value)
     if record.headers:
         pairs = [(name, bytes_field("value", value)) for name, value in record.headers]
         fields["headers"] = [[name, data.get("value", {"b64": data.get("value_b64")})] for name, data in pairs]

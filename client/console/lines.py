@@ -1,6 +1,7 @@
 """The lines of a file as people save it: any line ends, with or without a BOM, UTF-8 or UTF-16."""
 
 import codecs
+import json
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
@@ -8,13 +9,7 @@ from typing import Any
 from client.console.common import ConsoleError
 
 MAX_LINE_BYTES = 64 << 20
-_MARKS = {  # the longer ones first: UTF-32's starts with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: None,
-}
+_WITH_BOM = ("utf-8-sig", "utf-16", "utf-32")  # what `json.detect_encoding` calls input that starts with a BOM
 _DOS_END_OF_FILE = b"\x1a"
 
 
@@ -25,11 +20,11 @@ def read_chunks(source: Any) -> Iterator[bytes]:
 
 def read_lines(chunks: Iterable[bytes], encoding: str | None = None) -> Iterator[list[bytes]]:
     """The lines that each chunk completes, without their ends. Bytes in no known encoding stay as they are."""
-    partial = bytearray()
-    line_end = None
+    partial = bytearray()  # the line whose end has not come yet
+    line_end = None  # LF or CR, once the first one has been seen
     count = 0
     for chunk in _as_utf8(iter(chunks), encoding):
-        searched = max(0, len(partial) - 1)
+        searched = max(0, len(partial) - 1)  # all but the last byte, which may be a CR
         partial += chunk
         line_end = line_end or _line_end_in(partial[searched:])
         end = partial.rfind(line_end, searched) if line_end else -1
@@ -56,11 +51,15 @@ def _trimmed(line: bytes) -> bytes:
 
 
 def _as_utf8(chunks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
+    """The chunks, converted from the encoding that a BOM names, or else from `encoding`, or else from UTF-16."""
     start = b""
     while len(start) < 4 and not start.endswith(b"\n") and (chunk := next(chunks, b"")):
         start += chunk
-    encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), encoding or _unmarked(start))
-    if encoding is None:
+    detected = json.detect_encoding(start)
+    # Without a BOM, a guess of UTF-32 is not believed, since any input that starts with zeros gets it.
+    if detected in _WITH_BOM or (encoding is None and detected.startswith("utf-16")):
+        encoding = detected
+    if encoding is None or detected == "utf-8-sig":
         yield from chain([start], chunks)
         return
     decoder = codecs.getincrementaldecoder(encoding)()
@@ -70,12 +69,3 @@ def _as_utf8(chunks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
         yield decoder.decode(b"", final=True).encode()
     except UnicodeError as error:
         raise ConsoleError(f"the input is not valid {encoding} ({error}); name its encoding with --encoding") from None
-
-
-def _unmarked(start: bytes) -> str | None:
-    """UTF-16 without a BOM gives itself away: in Latin script, every other byte is a NUL."""
-    sample = start[:4096]
-    for name, high, low in (("utf-16-le", sample[1::2], sample[0::2]), ("utf-16-be", sample[0::2], sample[1::2])):
-        if len(sample) >= 4 and high.count(0) > max(len(high) // 2, 10 * low.count(0)):
-            return name
-    return None

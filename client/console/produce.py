@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from client.commands import NUMBER
-from client.console.common import ConsoleError, Progress, connecting, counted, note, separator, typed
+from client.console.common import ConsoleError, Progress, connecting, counted, inform, separator, typed
 from client.console.lines import read_chunks, read_lines
 from client.errors import MiniKafkaError, quoted
 from client.producer import MiniKafkaProducer
-from client.receipts import Receipts
+from client.producer.receipts import Receipts
 
 
 def configure(parser: argparse.ArgumentParser, shared: argparse.ArgumentParser) -> None:
@@ -42,24 +42,24 @@ def produce(options: argparse.Namespace) -> None:
     ):
         producer.send_batch(options.topic, [], partition=options.partition)  # learn of a wrong topic before any input
         if typing:
-            note("Type a record a line. End with Ctrl-D (on Windows, Ctrl-Z and Enter).")
+            inform("Type a record a line. End with Ctrl-D (on Windows, Ctrl-Z and Enter).")
         tally = Tally(Progress("sent", wanted=not typing))
         try:
             lines = read_lines(read_chunks(source), options.encoding)
             for numbers, records in _records(lines, options):
                 tally.add(numbers, producer.send_batch(options.topic, records, partition=options.partition))
-                tally.settle(wait=typing)
+                tally.collect(wait=typing)
                 if tally.failure:
                     break
         except (ConsoleError, MiniKafkaError) as error:
             tally.failure = str(error)
-        tally.settle(wait=True)
+        tally.collect(wait=True)
         tally.progress.clear()
     summary = f"{counted(tally.stored, 'record')} to {options.topic}"
     if tally.failure:
         later = f", {tally.stored_later} of them from later lines" if tally.stored_later else ""
         raise ConsoleError(f"{tally.failure}. Stopped after sending {summary}{later}")
-    note(f"sent {summary}")
+    inform(f"sent {summary}")
 
 
 def _open(path: str) -> contextlib.AbstractContextManager[Any]:
@@ -73,7 +73,9 @@ def _records(
     groups: Iterator[list[bytes]], options: argparse.Namespace
 ) -> Iterator[tuple[list[int], list[tuple[bytes | None, bytes]]]]:
     """For each group of lines: the numbers of those that make records, and those records."""
-    split_at, number, warned = options.key_separator, 0, False
+    split_at = options.key_separator
+    number = 0
+    warned = False
     for lines in groups:
         numbers: list[int] = []
         records: list[tuple[bytes | None, bytes]] = []
@@ -81,7 +83,7 @@ def _records(
             number += 1
             if not warned and not line.isascii() and line.decode(errors="ignore").encode() != line:
                 warned = True
-                note(f"line {number} is not UTF-8; its bytes go as they are. To convert, use --encoding, like cp1252")
+                inform(f"line {number} is not UTF-8; its bytes go as they are. To convert, use --encoding, like cp1252")
             if not line.strip() and (options.skip_blank or (split_at and split_at not in line)):
                 continue
             if split_at is None:
@@ -90,7 +92,7 @@ def _records(
                 key, _, value = line.partition(split_at)
                 records.append((key or None, value))
             else:
-                yield numbers, records
+                yield numbers, records  # the lines before the bad one are still sent
                 shown, wanted = (quoted(text.decode(errors="replace")) for text in (line, split_at))
                 raise ConsoleError(f"line {number}, {shown}, has no {wanted}; for no key, start the line with {wanted}")
             numbers.append(number)
@@ -98,7 +100,7 @@ def _records(
 
 
 class Tally:
-    """Counts what brokers have confirmed, and remembers the first line that failed."""
+    """Counts what brokers have confirmed, in the order of the lines, and remembers the first line that failed."""
 
     def __init__(self, progress: Progress) -> None:
         self.progress = progress
@@ -106,12 +108,13 @@ class Tally:
         self.stored_later = 0  # already on their way when an earlier line failed
         self.failure: str | None = None
         self._line_failed = False
-        self._pending: deque[tuple[list[int], Receipts]] = deque()
+        self._pending: deque[tuple[list[int], Receipts]] = deque()  # line numbers, and their records' receipts
 
     def add(self, numbers: list[int], receipts: Receipts) -> None:
         self._pending.append((numbers, receipts))
 
-    def settle(self, wait: bool) -> None:
+    def collect(self, wait: bool) -> None:
+        """Count the records that are done; with `wait`, all of them."""
         while self._pending and (wait or self._pending[0][1].done()):
             numbers, receipts = self._pending.popleft()
             try:

@@ -6,14 +6,14 @@ import importlib
 import sys
 from collections.abc import Iterator
 
-from client.cluster import LONG_PATIENCE, LONGEST_REQUEST
+from client.cluster.connection import Connection
+from client.cluster.network_client import LONG_TIMEOUT, REQUEST_TIMEOUT
+from client.cluster.pool import parse_addresses
 from client.commands import KafkaCommand
-from client.connection import Connection
-from client.console.common import ConsoleError, note, read_token
+from client.console.common import ConsoleError, inform, read_token
 from client.console.lines import MAX_LINE_BYTES, read_chunks, read_lines
 from client.errors import MiniKafkaError
-from client.pool import parse_addresses
-from client.protocol.messages import Refusal, Reply, Request
+from client.protocol.messages import BadRequest, Reply, Request
 from client.protocol.text_codec import TextCodec
 
 
@@ -32,7 +32,7 @@ def run_shell(options: argparse.Namespace) -> None:
             event = codec.next_event()
             if isinstance(event, Request):
                 answer = shell.ask(event, typing)
-            elif isinstance(event, Refusal):
+            elif isinstance(event, BadRequest):
                 answer = event.error
             elif event is None:
                 continue
@@ -58,21 +58,22 @@ class Shell:
         self._connection: Connection | None = None
 
     def connect(self) -> Connection:
-        if self._connection is not None and self._connection.is_stale():
+        """The connection that there is, or else a new one to the first address that takes it."""
+        if self._connection is not None:
+            if not self._connection.is_stale():
+                return self._connection
             self.disconnect()
-            note("the broker closed the connection; making a new one")
+            inform("the broker closed the connection; making a new one")
         failures = []
-        for address in self._addresses if self._connection is None else ():
+        for address in self._addresses:
             try:
                 self._connection = Connection(
-                    *address, protocol=self._protocol, timeout=LONG_PATIENCE, token=self._token
+                    *address, protocol=self._protocol, timeout=LONG_TIMEOUT, token=self._token
                 )
-                break
+                return self._connection
             except OSError as error:
                 failures.append(f"{address} ({error.strerror or error})")
-        if self._connection is None:
-            raise ConsoleError(f"no broker at {', '.join(failures)}; start one with `python3 -m broker`")
-        return self._connection
+        raise ConsoleError(f"no broker at {', '.join(failures)}; start one with `python3 -m broker`")
 
     def disconnect(self) -> None:
         if self._connection is not None:
@@ -80,31 +81,31 @@ class Shell:
         self._connection = None
 
     def ask(self, request: Request, typing: bool) -> Reply | MiniKafkaError | None:
-        """A person can try again after a broken link, but a script must not go on as if its line had run."""
+        """A person can try again after a broken connection, but a script must not go on as if its line had run."""
         try:
-            patience = LONGEST_REQUEST + (request.args.get("wait_ms") or 0) / 1000
-            return self.connect().call(request.command, timeout=patience, **request.args)
+            timeout = REQUEST_TIMEOUT + (request.args.get("wait_ms") or 0) / 1000
+            return self.connect().call(request.command, timeout=timeout, **request.args)
         except MiniKafkaError as error:
             return error
         except (OSError, ConsoleError, KeyboardInterrupt) as error:
             self.disconnect()
             if not typing:
                 raise
-            note(f"no reply: {str(error) or 'interrupted'}. The next command makes a new connection.")
+            inform(f"no reply: {str(error) or 'interrupted'}. The next command makes a new connection.")
             return None
 
 
 def _typed_lines() -> Iterator[bytes]:
     with contextlib.suppress(ImportError):
         importlib.import_module("readline")  # loading it is what gives input() history and line editing
-    note("Connected. Type HELP for the commands, and QUIT to leave.")
+    inform("Connected. Type HELP for the commands, and QUIT to leave.")
     while True:
         try:
             yield input("minikafka> ").encode(errors="surrogateescape")
         except KeyboardInterrupt:
             print()
         except UnicodeError:
-            note("that line is not valid text in this terminal's encoding")
+            inform("that line is not valid text in this terminal's encoding")
         except EOFError:
             print()
             return

@@ -4,7 +4,7 @@ import argparse
 
 from client.admin import MiniKafkaAdmin
 from client.commands import POSITIVE, KafkaCommand
-from client.console.common import counted, note, open_admin, print_table, typed
+from client.console.common import add_actions, counted, inform, open_admin, print_names, print_table, typed
 from client.errors import MiniKafkaError
 from storage.formats.record_json import dumps
 
@@ -12,15 +12,10 @@ _SETTINGS = {name: option for name, option in KafkaCommand.CREATE_TOPIC.options.
 
 
 def configure(parser: argparse.ArgumentParser, shared: argparse.ArgumentParser) -> None:
-    parser.set_defaults(run=list_topics)
-    actions = parser.add_subparsers()
-    actions.add_parser("list", help="print the topics' names (the default)", parents=[shared])
-    for name, run in {"create": create, "describe": describe, "add-partitions": grow, "delete": delete}.items():
-        action = actions.add_parser(name, help=run.__doc__, parents=[shared])
-        action.add_argument("topic")
-        action.set_defaults(run=run)
-    actions.choices["add-partitions"].add_argument("total", type=typed(POSITIVE), help="how many in all")
-    creating = actions.choices["create"]
+    actions = {"list": list_topics, "create": create, "describe": describe, "add-partitions": grow, "delete": delete}
+    parsers = add_actions(parser, shared, "topic", actions)
+    parsers["add-partitions"].add_argument("total", type=typed(POSITIVE), help="how many in all")
+    creating = parsers["create"]
     creating.add_argument("count", nargs="?", type=typed(POSITIVE), metavar="partitions", help="as --partitions")
     creating.add_argument("--partitions", type=typed(POSITIVE), default=1, metavar="N", help="(default 1)")
     creating.add_argument("--exist-ok", action="store_true", help="succeed if the topic is there already")
@@ -29,37 +24,30 @@ def configure(parser: argparse.ArgumentParser, shared: argparse.ArgumentParser) 
         creating.add_argument(f"--{name.replace('_', '-')}", type=typed(setting.kind), metavar=shown, help=setting.help)
 
 
-def list_topics(options: argparse.Namespace) -> None:
-    with open_admin(options) as admin:
-        names = admin.list_topics()
-    for name in names:
-        print(name)
-    if not names:
-        note("there are no topics yet; make one with: python3 -m client topics create orders")
+def list_topics(admin: MiniKafkaAdmin, options: argparse.Namespace) -> None:
+    """print the topics' names (the default)"""
+    print_names(admin.list_topics(), "there are no topics yet; make one with: python3 -m client topics create orders")
 
 
-def create(options: argparse.Namespace) -> None:
+def create(admin: MiniKafkaAdmin, options: argparse.Namespace) -> None:
     """create a topic"""
     options.partitions = options.count or options.partitions
     settings = {name: getattr(options, name) for name in _SETTINGS}
-    with open_admin(options) as admin:
-        if admin.create_topic(options.topic, options.partitions, exist_ok=options.exist_ok, **settings):
-            print(f"created {options.topic} with {counted(options.partitions, 'partition')}")
-        else:
-            print(f"{options.topic} exists already")
+    if admin.create_topic(options.topic, options.partitions, exist_ok=options.exist_ok, **settings):
+        print(f"created {options.topic} with {counted(options.partitions, 'partition')}")
+    else:
+        print(f"{options.topic} exists already")
 
 
-def describe(options: argparse.Namespace) -> None:
+def describe(admin: MiniKafkaAdmin, options: argparse.Namespace) -> None:
     """show a topic's settings, leaders, replicas and offsets"""
-    with open_admin(options) as admin:
-        topic = admin.describe_topic(options.topic)
-    options.timeout = min(options.timeout, 0.5)  # a partition that is down is what one comes here to see
-    with open_admin(options) as admin:
-        rows = [
-            [row["partition"], row["leader"], row["epoch"], row["replicas"], row["isr"]]
-            + ([None, None] if row["leader"] is None else _ends(admin, options.topic, row["partition"]))
-            for row in topic["partitions"]
-        ]
+    topic = admin.describe_topic(options.topic)
+    options.timeout = min(options.timeout, 0.5)  # do not wait for a partition that is down: show that it is
+    rows = []
+    with open_admin(options) as quick_admin:
+        for row in topic["partitions"]:
+            ends = [None, None] if row["leader"] is None else _ends(quick_admin, options.topic, row["partition"])
+            rows.append([row["partition"], row["leader"], row["epoch"], row["replicas"], row["isr"], *ends])
     print(topic["topic"], dumps(topic["config"]))
     print_table(["partition", "leader", "epoch", "replicas", "isr", "log_start", "high_watermark"], rows)
 
@@ -68,20 +56,18 @@ def _ends(admin: MiniKafkaAdmin, topic: str, partition: int) -> list[int | None]
     try:
         offsets = admin.offsets(topic, partition)
     except MiniKafkaError as error:
-        note(f"partition {partition}: {error}")
+        inform(f"partition {partition}: {error}")
         return [None, None]
     return [offsets["log_start"], offsets["high_watermark"]]
 
 
-def grow(options: argparse.Namespace) -> None:
+def grow(admin: MiniKafkaAdmin, options: argparse.Namespace) -> None:
     """give a topic more partitions"""
-    with open_admin(options) as admin:
-        admin.add_partitions(options.topic, options.total)
+    admin.add_partitions(options.topic, options.total)
     print(f"{options.topic} now has {counted(options.total, 'partition')}")
 
 
-def delete(options: argparse.Namespace) -> None:
+def delete(admin: MiniKafkaAdmin, options: argparse.Namespace) -> None:
     """delete a topic and its records"""
-    with open_admin(options) as admin:
-        admin.delete_topic(options.topic)
+    admin.delete_topic(options.topic)
     print(f"deleted {options.topic}")

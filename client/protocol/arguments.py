@@ -1,12 +1,16 @@
-"""The kinds of argument a command can have. A kind reads a typed word, checks a JSON value, and writes a word.
+"""The arguments of commands. An `Argument` has a name, a `Form` (where it is typed) and a `Kind` (what it may be).
 
-A kind raises ValueError for what it does not accept. `Argument` words the error, so that all read alike.
+A kind raises a bare ValueError for what it does not accept. `Argument` words the error, so that all read alike.
+Everything here is made once, at import, and never changes, so any thread may use it.
 """
 
 import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 from client.errors import MiniKafkaError, bad_request, quoted
@@ -17,18 +21,24 @@ MAX_LIST_LENGTH = 20_000
 
 
 class Kind:
-    expected = "anything"  # completes the sentence "<argument> must be ..."
-    keywords: tuple[str, ...] = ()
-    code = "BAD_REQUEST"
+    """The values that an argument may have. This base class accepts any."""
 
-    def check(self, value: Any) -> Any:
-        """The value that a handler gets, from what a binary frame or a caller gave."""
+    keywords: tuple[str, ...] = ()  # words with a special meaning, which the usage line shows
+
+    def __init__(self, expected: str, code: str = "BAD_REQUEST") -> None:
+        self.expected = expected  # completes the sentence "<argument> must be ..."
+        self.code = code  # of the error, when it is not
+
+    def check(self, value: Any, typed: bool = False) -> Any:
+        """The value as a handler gets it.
+
+        With `typed`, `value` is a word from a line of text, where a number is digits and a list is joined by commas.
+        Otherwise it comes from a binary frame's JSON or from a Python caller, where those are an int and a list.
+        """
         return value
 
-    def from_text(self, word: str) -> Any:
-        return self.check(word)
-
     def to_text(self, value: Any) -> str:
+        """The word to type for a checked value."""
         return str(value)
 
 
@@ -37,11 +47,7 @@ class Word(Kind):
 
     _PLAIN = re.compile(r"[^\x00-\x20\x7f=]+")
 
-    def __init__(self, expected: str, code: str = "BAD_REQUEST") -> None:
-        self.expected = expected
-        self.code = code
-
-    def check(self, value: Any) -> Any:
+    def check(self, value: Any, typed: bool = False) -> Any:
         if not isinstance(value, str) or len(value) > MAX_WORD_LENGTH:
             raise ValueError
         value.encode()  # JSON can spell half a surrogate pair, which no file name or reply can hold
@@ -57,11 +63,17 @@ class Number(Kind):
     """A whole number, or one of some keywords. A `capped` one is an upper limit, so asking for more is no mistake."""
 
     def __init__(self, least: int = 0, most: int = MAX_NUMBER, *keywords: str, capped: bool = False) -> None:
-        self.least, self.most, self.keywords, self.capped = least, most, keywords, capped
         limits = f"from {least} up" if capped or most == MAX_NUMBER else f"from {least} to {most}"
-        self.expected = " or ".join([f"a whole number {limits}", *keywords])
+        super().__init__(" or ".join([f"a whole number {limits}", *keywords]))
+        self.least = least
+        self.most = most
+        self.keywords = keywords
+        self.capped = capped
 
-    def check(self, value: Any) -> Any:
+    def check(self, value: Any, typed: bool = False) -> Any:
+        # int() alone would take "1_0" and "٣", and spend quadratic time on a megabyte of digits.
+        if typed and len(value) <= 20 and value.isascii() and value.isdigit():
+            value = int(value)
         if type(value) is int:  # not isinstance: True is an int too
             if value < self.least or (value > self.most and not self.capped):
                 raise ValueError
@@ -70,17 +82,15 @@ class Number(Kind):
             return value.lower()
         raise ValueError
 
-    def from_text(self, word: str) -> Any:
-        # int() alone would take "1_0" and "٣", and spend quadratic time on a megabyte of digits.
-        return self.check(int(word) if len(word) <= 20 and word.isascii() and word.isdigit() else word)
-
 
 class Choice(Kind):
-    def __init__(self, *keywords: str) -> None:
-        self.keywords = keywords
-        self.expected = " or ".join(keywords)
+    """One of a few keywords, in any letter case."""
 
-    def check(self, value: Any) -> Any:
+    def __init__(self, *keywords: str) -> None:
+        super().__init__(" or ".join(keywords))
+        self.keywords = keywords
+
+    def check(self, value: Any, typed: bool = False) -> Any:
         keyword = str(value).lower() if isinstance(value, str | int) else None
         if keyword not in self.keywords:
             raise ValueError
@@ -88,10 +98,12 @@ class Choice(Kind):
 
 
 class Flag(Choice):
+    """Typed as true or false. The handler gets a bool."""
+
     def __init__(self) -> None:
         super().__init__("true", "false")
 
-    def check(self, value: Any) -> Any:
+    def check(self, value: Any, typed: bool = False) -> Any:
         return super().check(value) == "true"
 
     def to_text(self, value: Any) -> str:
@@ -110,10 +122,10 @@ class Time(Number):
         super().__init__()
         self.expected = "milliseconds since 1970, or a time like 2027-01-31T09:30:00Z"
 
-    def check(self, value: Any) -> Any:
+    def check(self, value: Any, typed: bool = False) -> Any:
         match = self._ISO.fullmatch(value) if isinstance(value, str) else None
         if match is None:
-            return super().check(value)
+            return super().check(value, typed)
         year, month, day, hour, minute, second = (int(part or 0) for part in match.groups()[:6])
         fraction, sign, zone_hours, zone_minutes = match.groups()[6:]
         shift = timedelta(hours=int(zone_hours or 0), minutes=int(zone_minutes or 0))
@@ -121,30 +133,23 @@ class Time(Number):
         return max(0, int(moment.timestamp()) * 1000 + int((fraction or "").ljust(3, "0")[:3]))
 
 
-class Joined(Kind):
+class Joined(Kind, ABC):
     """Several values in one word, with a separator between them. In JSON they are an array."""
 
-    def __init__(self, separator: str, expected: str) -> None:
+    def __init__(self, expected: str, separator: str, container: type) -> None:
+        super().__init__(expected)
         self.separator = separator
-        self.expected = expected
+        self.container = container  # what the handler gets the values in
 
-    def kinds(self, count: int) -> list[Kind]:
-        """The kind of each of `count` parts."""
-        raise NotImplementedError
+    @abstractmethod
+    def kinds(self, count: int) -> Sequence[Kind]:
+        """The kind of each of `count` parts. Raises ValueError if there may not be that many."""
 
-    def collect(self, parts: list[Any]) -> Any:
-        return parts
-
-    def check(self, value: Any) -> Any:
-        if not isinstance(value, list | tuple) or "" in value:
+    def check(self, value: Any, typed: bool = False) -> Any:
+        parts = value.split(self.separator, MAX_LIST_LENGTH) if typed else value
+        if not isinstance(parts, list | tuple) or "" in parts:
             raise ValueError
-        return self.collect([kind.check(part) for kind, part in zip(self.kinds(len(value)), value)])
-
-    def from_text(self, word: str) -> Any:
-        words = word.split(self.separator, MAX_LIST_LENGTH)
-        if "" in words:
-            raise ValueError
-        return self.collect([kind.from_text(part) for kind, part in zip(self.kinds(len(words)), words)])
+        return self.container([kind.check(part, typed) for kind, part in zip(self.kinds(len(parts)), parts)])
 
     def to_text(self, value: Any) -> str:
         words = [kind.to_text(part) for kind, part in zip(self.kinds(len(value)), value)]
@@ -154,34 +159,35 @@ class Joined(Kind):
 
 
 class ListOf(Joined):
+    """One or more values of the same kind, like `orders,payments`."""
+
     def __init__(self, item: Kind, expected: str) -> None:
-        super().__init__(",", f"{expected}, with commas but no spaces between them (at most {MAX_LIST_LENGTH})")
+        super().__init__(f"{expected}, with commas but no spaces between them (at most {MAX_LIST_LENGTH})", ",", list)
         self.item = item
 
-    def kinds(self, count: int) -> list[Kind]:
+    def kinds(self, count: int) -> Sequence[Kind]:
         if not 1 <= count <= MAX_LIST_LENGTH:
             raise ValueError
         return [self.item] * count
 
 
 class TupleOf(Joined):
-    def __init__(self, *parts: Kind, expected: str = "") -> None:
-        super().__init__(":", expected or f"{len(parts)} values with colons between them")
-        self.parts = list(parts)
+    """A fixed number of values, each of its own kind, like `orders:0:17`."""
 
-    def kinds(self, count: int) -> list[Kind]:
+    def __init__(self, *parts: Kind, expected: str = "") -> None:
+        super().__init__(expected or f"{len(parts)} values with colons between them", ":", tuple)
+        self.parts = parts
+
+    def kinds(self, count: int) -> Sequence[Kind]:
         if count != len(self.parts):
             raise ValueError
         return self.parts
 
-    def collect(self, parts: list[Any]) -> Any:
-        return tuple(parts)
-
 
 class JsonObject(Kind):
-    expected = "a JSON object"
+    """A message from one broker to another."""
 
-    def check(self, value: Any) -> Any:
+    def check(self, value: Any, typed: bool = False) -> Any:
         if not isinstance(value, dict):
             raise ValueError
         return value
@@ -190,25 +196,19 @@ class JsonObject(Kind):
 class Token(Kind):
     """A secret. It may hold spaces and `=`, and an error never repeats it."""
 
-    def check(self, value: Any) -> Any:
+    def check(self, value: Any, typed: bool = False) -> Any:
         if not isinstance(value, str) or not value.strip() or not value.strip().isprintable():
             raise bad_request("a token must be one line of printable text")
         return value.strip()
 
 
-class Content(Kind):
-    """A key, a value or a batch. Each codec has its own way to carry these, so they never pass through JSON."""
-
-    def __init__(self, expected: str) -> None:
-        self.expected = expected
+# Keys, values and batches. Each codec has its own way to carry these, and checks them itself.
+BYTES = Kind("a word or a JSON string")
+RECORDS = Kind("a JSON array of records")
 
 
-BYTES = Content("a word or a JSON string")
-RECORDS = Content("a JSON array of records")
-
-
-class Place(Enum):
-    """Where an argument stands in a typed line."""
+class Form(Enum):
+    """How an argument is written in a typed line."""
 
     REQUIRED = auto()  # by position
     OPTIONAL = auto()  # by position, or as name=value
@@ -218,7 +218,9 @@ class Place(Enum):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Argument:
-    place: Place
+    """One argument of a command. Its name is also the name of the handler's parameter."""
+
+    form: Form
     name: str
     kind: Kind
     help: str
@@ -226,47 +228,33 @@ class Argument:
 
     @property
     def usage(self) -> str:
+        """How the usage line shows it: <required>, [optional], named= or <rest...>."""
         keywords = "|".join(self.kind.keywords)
-        if self.place is Place.NAMED:
+        if self.form is Form.NAMED:
             return f"{self.name}={keywords}"
-        if self.place is Place.REST:
+        if self.form is Form.REST:
             return f"<{self.name}...>"
         label = keywords if isinstance(self.kind, Choice) else "|".join([self.name, *self.kind.keywords])
-        return f"<{label}>" if self.place is Place.REQUIRED else f"[{label}]"
+        return f"<{label}>" if self.form is Form.REQUIRED else f"[{label}]"
 
-    def check(self, value: Any) -> Any:
+    def check(self, value: Any, typed: bool = False) -> Any:
         try:
-            return self.kind.check(value)
+            return self.kind.check(value, typed)
         except ValueError:
-            raise self._refuse(value) from None
-
-    def from_text(self, word: str) -> Any:
-        try:
-            return self.kind.from_text(word)
-        except ValueError:
-            raise self._refuse(word) from None
+            raise self._error(value) from None
 
     def to_text(self, value: Any) -> str:
         try:
             return self.kind.to_text(value)
         except ValueError:
-            raise self._refuse(value) from None
+            raise self._error(value) from None
 
-    def _refuse(self, value: Any) -> MiniKafkaError:
+    def _error(self, value: Any) -> MiniKafkaError:
         return MiniKafkaError(self.kind.code, f"{self.name} must be {self.kind.expected}, not {quoted(value)}")
 
 
-def required(name: str, kind: Kind, help: str) -> Argument:
-    return Argument(Place.REQUIRED, name, kind, help)
-
-
-def optional(name: str, kind: Kind, help: str, default: Any = None) -> Argument:
-    return Argument(Place.OPTIONAL, name, kind, help, default)
-
-
-def named(name: str, kind: Kind, help: str, default: Any = None) -> Argument:
-    return Argument(Place.NAMED, name, kind, help, default)
-
-
-def rest(name: str, kind: Kind, help: str) -> Argument:
-    return Argument(Place.REST, name, kind, help)
+# For declaring arguments. Each takes a name, a kind, a line of help and, if there is one, the default.
+required = partial(Argument, Form.REQUIRED)
+optional = partial(Argument, Form.OPTIONAL)
+named = partial(Argument, Form.NAMED)
+rest = partial(Argument, Form.REST)

@@ -15,13 +15,13 @@ import json
 import struct
 from collections import deque
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from zlib import crc32
 
 from client.commands import BY_NUMBER, KafkaCommand
 from client.errors import MiniKafkaError, bad_request
-from client.protocol.arguments import Content
-from client.protocol.messages import Close, Event, Refusal, Reply, Request
+from client.protocol.arguments import BYTES, RECORDS
+from client.protocol.messages import BadRequest, Close, Decoded, Reply, Request
 from client.protocol.text_codec import not_a_broker, parse_status_line
 from client.protocol.text_syntax import check_batch_size, check_json_size
 from storage.errors import InvalidRecordError
@@ -31,7 +31,7 @@ from storage.formats.record_json import dumps, loads
 from storage.record import Records
 
 MAGIC = b"\xc0MK\x01"
-_CHECKED = struct.Struct(">4sIHII")
+_CHECKED = struct.Struct(">4sIHII")  # the part of the header that the checksum covers
 _HEADER = struct.Struct(">4sIHIII")
 HEADER_BYTES = _HEADER.size
 _MAX_U32 = 2**32 - 1
@@ -47,6 +47,8 @@ class Status(IntEnum):
 
 
 class Frame(NamedTuple):
+    """One request or reply whose checksum is right, with its body not yet decoded."""
+
     code: int
     correlation: int
     json: bytes
@@ -63,12 +65,15 @@ def encode_frame(code: int, correlation: int, fields: dict[str, Any], *raw: byte
 
 
 class FrameReader:
-    """Cuts a stream into checked frames. It holds only bytes that have arrived, whatever a length field claims."""
+    """Cuts a stream into checked frames, for either side. Only the thread that reads the connection uses it.
+
+    It holds only bytes that have arrived, whatever a length field claims, and none of a frame that is over the limit.
+    """
 
     def __init__(self) -> None:
         self.buffer = bytearray()
         self.lost = False  # after damage there is no telling where the next frame starts
-        self._to_discard = 0
+        self._to_discard = 0  # what is still to come of a frame that is over the limit
 
     def feed(self, data: bytes | memoryview) -> None:
         discarded = min(self._to_discard, len(data))
@@ -76,18 +81,20 @@ class FrameReader:
         if not self.lost:
             self.buffer += data[discarded:]
 
-    def next_frame(self, limit: int) -> Frame | Refusal | None:
+    def next_frame(self, limit: int) -> Frame | BadRequest | None:
+        """The next frame, or why it cannot be used. None if not all of it has arrived."""
         if not MAGIC.startswith(self.buffer[: len(MAGIC)]):
             return self.give_up(f"a frame starts with {MAGIC.hex(' ')}, not {self.buffer[: len(MAGIC)].hex(' ')}")
         if len(self.buffer) < HEADER_BYTES:
             return None
         _, length, code, correlation, json_length, checksum = _HEADER.unpack_from(self.buffer)
-        json_end, end = HEADER_BYTES + json_length, HEADER_BYTES + length
+        json_end = HEADER_BYTES + json_length
+        end = HEADER_BYTES + length
         if length > limit:
             self._to_discard = max(0, end - len(self.buffer))
             del self.buffer[:end]
             message = f"the frame's body of {length} bytes is over this broker's limit of {limit}; send less at once"
-            return Refusal(MiniKafkaError("TOO_LARGE", message), correlation)
+            return BadRequest(MiniKafkaError("TOO_LARGE", message), correlation)
         if json_length > length:
             return self.give_up(f"the frame's JSON of {json_length} bytes does not fit its body of {length}")
         if len(self.buffer) < end:
@@ -99,15 +106,21 @@ class FrameReader:
         del self.buffer[:end]
         return frame
 
-    def give_up(self, reason: str) -> Refusal:
+    def give_up(self, reason: str) -> BadRequest:
+        """Stop reading this stream for good. The error goes to the damaged frame's request, if that can be told."""
         has_header = len(self.buffer) >= HEADER_BYTES and self.buffer.startswith(MAGIC)
         correlation = _HEADER.unpack_from(self.buffer)[3] if has_header else 0
         self.lost = True
         self.buffer.clear()
-        return Refusal(bad_request(f"{reason}; it was not run, and the connection is closed"), correlation)
+        return BadRequest(bad_request(f"{reason}; it was not run, and the connection is closed"), correlation)
 
 
 class BinaryCodec:
+    """The broker's side of one binary connection. It is used like TextCodec, and only by the connection's thread.
+
+    Each frame gives exactly one Request or BadRequest. After a damaged frame comes Close.
+    """
+
     def __init__(self, max_request_bytes: int) -> None:
         self.max_request_bytes = max_request_bytes
         self._frames = FrameReader()
@@ -118,16 +131,16 @@ class BinaryCodec:
         self._ended = self._ended or not data
         self._frames.feed(data)
 
-    def next_event(self) -> Event | None:
+    def next_event(self) -> Decoded | None:
         """What the bytes so far call for next, or None if that takes more bytes."""
         frame = self._frames.next_frame(self.max_request_bytes)
         if isinstance(frame, Frame):
             try:
                 return _decode_request(frame)
             except (InvalidRecordError, UnicodeDecodeError) as error:
-                return Refusal(bad_request(f"the frame's body cannot be read: {error}"), frame.correlation)
+                return BadRequest(bad_request(f"the frame's body cannot be read: {error}"), frame.correlation)
             except MiniKafkaError as error:
-                return Refusal(error, frame.correlation)
+                return BadRequest(error, frame.correlation)
         if frame is not None:
             return frame
         if self._ended and self._frames.buffer:
@@ -140,10 +153,11 @@ class BinaryCodec:
                 Status.ERROR, correlation, {"code": reply.code, "message": reply.message, **reply.fields}
             )
         if reply.batches is not None:
-            return encode_frame(Status.RECORDS, correlation, reply.counted_fields(), *map(frame_of, reply.batches))
+            fields = {"lines": sum(len(batch.offsets) for batch in reply.batches), **reply.fields}
+            return encode_frame(Status.RECORDS, correlation, fields, *map(frame_of, reply.batches))
         if reply.lines is not None:
             lines = dumps(list(reply.lines)).encode(errors="backslashreplace")
-            return encode_frame(Status.LINES, correlation, reply.counted_fields(), lines)
+            return encode_frame(Status.LINES, correlation, {"lines": len(reply.lines), **reply.fields}, lines)
         return encode_frame(Status.OK, correlation, reply.fields, reply.blob)
 
 
@@ -157,7 +171,7 @@ def _decode_request(frame: Frame) -> Request:
         raise bad_request("a frame's arguments must be one JSON object")
     given = command.check(values)
     for name in given:
-        if isinstance(command.arguments[name].kind, Content):
+        if command.arguments[name].kind in (BYTES, RECORDS):
             raise bad_request(f"{name} belongs in the frame's raw part, as packed records, and not in its JSON")
     if frame.raw:
         given |= _decode_content(command, frame.raw)
@@ -165,6 +179,7 @@ def _decode_request(frame: Frame) -> Request:
 
 
 def _decode_content(command: KafkaCommand, raw: bytes) -> dict[str, Any]:
+    """The arguments that a request's raw part carries: a batch, or the key and value of one record."""
     if "records" not in command.arguments and command is not KafkaCommand.PRODUCE:
         raise bad_request(f"{command.name} takes no raw part after its JSON")
     check_batch_size(int.from_bytes(raw[:4], "big"))
@@ -180,7 +195,11 @@ def _decode_content(command: KafkaCommand, raw: bytes) -> dict[str, Any]:
 
 
 class BinaryClientCodec:
-    """Raises ConnectionError for bytes that no broker would send."""
+    """The client's side of one binary connection. It is used like TextClientCodec, by the same threads.
+
+    Each reply must repeat the correlation number of the oldest request that has none yet. Raises ConnectionError for
+    one that does not, and for other bytes that no broker would send.
+    """
 
     def __init__(self) -> None:
         self._frames = FrameReader()
@@ -188,16 +207,16 @@ class BinaryClientCodec:
         self._awaited: deque[int] = deque()
 
     def encode(self, command: KafkaCommand, given: dict[str, Any]) -> bytes:
-        given, raw = dict(given), b""
+        given = dict(given)
+        raw = b""
         if command is KafkaCommand.PRODUCE:
             raw = pack(Records([given.pop("key", None)], [given.pop("value", None)]))
         elif (records := given.pop("records", None)) is not None:
             raw = records.data if isinstance(records, PackedRecords) else pack(records)
-        self._last_correlation = (
-            self._last_correlation % _MAX_U32 + 1
-        )  # never 0, which means "no request in particular"
+        # Count from 1, and wrap round to 1: 0 means "no request in particular".
+        self._last_correlation = self._last_correlation % _MAX_U32 + 1
         frame = encode_frame(command.number, self._last_correlation, given, raw)
-        if command is not KafkaCommand.PEER_RAFT:
+        if command is not KafkaCommand.PEER_RAFT:  # the one command that gets no reply
             self._awaited.append(self._last_correlation)
         return frame
 
@@ -208,18 +227,16 @@ class BinaryClientCodec:
         buffer = self._frames.buffer
         if not buffer:
             return None
-        if buffer[0] == ord("E"):  # a broker at its connection limit refuses in text, before it knows who is calling
+        if buffer.startswith(b"E"):  # a broker at its connection limit says so in text, before it knows who is calling
             line, newline, _ = bytes(buffer[:4096]).partition(b"\n")
             if not newline and len(line) < 4096:
                 return None
             buffer.clear()
-            refusal = parse_status_line(line)
-            assert isinstance(refusal, MiniKafkaError)
-            return refusal
+            return cast(MiniKafkaError, parse_status_line(line))  # a line that starts with E cannot be an OK
         if buffer[0] != MAGIC[0]:
             raise not_a_broker(buffer)
         frame = self._frames.next_frame(_MAX_U32)
-        if isinstance(frame, Refusal):
+        if isinstance(frame, BadRequest):
             raise ConnectionError(f"a reply is damaged: {frame.error.message.partition(';')[0]}")
         if frame is None:
             return None
@@ -235,7 +252,8 @@ class BinaryClientCodec:
 
 
 def _decode_reply(frame: Frame) -> Reply | MiniKafkaError:
-    fields, status = json.loads(frame.json.decode()), Status(frame.code)
+    fields = json.loads(frame.json.decode())
+    status = Status(frame.code)
     if status is Status.OK:
         return Reply(fields, blob=frame.raw)
     if status is Status.RECORDS:

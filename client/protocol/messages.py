@@ -14,7 +14,10 @@ from storage.record import KafkaRecord, Records
 
 @dataclass(slots=True)
 class Request:
-    """`args` has every argument that the command declares, checked. Its reply repeats `correlation`."""
+    """A command with its arguments. `args` has every argument that the command declares, checked or at its default.
+
+    `correlation` is a number that a binary client chose, and that the reply repeats. In text it is 0.
+    """
 
     command: KafkaCommand
     args: dict[str, Any]
@@ -23,19 +26,17 @@ class Request:
 
 @dataclass(slots=True)
 class Reply:
-    """An OK. After its fields comes at most one of `lines`, `batches` and `blob`; the codec counts the lines."""
+    """The answer to a request that succeeded. (The answer to one that failed is a MiniKafkaError.)
+
+    After the fields comes at most one of `lines`, `batches` and `blob`. For lines and batches, the codec adds a field
+    "lines", which tells the reader how many lines or records follow.
+    """
 
     fields: dict[str, Any]
     lines: Sequence[dict[str, Any] | str] | None = None
     batches: Sequence[StoredBatch] | None = None
     blob: bytes = b""  # opaque, and only the binary framing carries it
     fetched_lines: bytes = b""  # what a text client gets where a binary one gets `batches`: a record a line
-
-    def counted_fields(self) -> dict[str, Any]:
-        """The fields as they are sent, with "lines" first if any follow."""
-        if self.batches is not None:
-            return {"lines": sum(len(batch.offsets) for batch in self.batches), **self.fields}
-        return self.fields if self.lines is None else {"lines": len(self.lines), **self.fields}
 
     def columns(self) -> list[tuple[Sequence[int], Records]]:
         """The fetched records, from either protocol, as runs of offsets with their columns."""
@@ -53,8 +54,8 @@ class Reply:
 
 
 @dataclass(slots=True)
-class Refusal:
-    """Input that is no request. Send the error in its turn among the replies."""
+class BadRequest:
+    """Input that could not be decoded. The broker sends `error` where the reply to a request would have gone."""
 
     error: MiniKafkaError
     correlation: int = 0
@@ -72,7 +73,8 @@ class Raw:
 
 @dataclass(slots=True)
 class Close:
-    """Nothing more will be decoded. Send the replies that are owed, then close."""
+    """Nothing more will be decoded. The broker answers the earlier requests, and then closes the connection."""
 
 
-Event = Request | Refusal | Raw | Close
+# What a broker's codec makes of the input, one at a time.
+Decoded = Request | BadRequest | Raw | Close

@@ -1,95 +1,70 @@
 """From what netcat, telnet, PuTTY and PowerShell really send, to clean lines of text.
 
-TelnetFilter  takes telnet's commands out of the stream, and answers them
-LineReader    cuts the stream into lines, in bounded memory
-clean_line    applies backspaces, and explains what cannot be used
+LineReader   cuts the stream into lines, in bounded memory, and answers telnet's own commands
+clean_line   applies backspaces to one line, and explains what cannot be used
 """
 
 import re
 from collections import deque
-from collections.abc import Iterator
 
 from client.errors import MiniKafkaError, bad_request
-from client.protocol.messages import Close, Raw, Refusal
+from client.protocol.messages import BadRequest, Close, Raw
 
 IAC = b"\xff"  # telnet's "a command follows" (RFC 854). UTF-8 never has this byte.
-WILL, WONT, DO, DONT = b"\xfb", b"\xfc", b"\xfd", b"\xfe"
 CTRL_D = b"\x04"
+TLS_GREETING = b"\x16\x03"
 BOM = b"\xef\xbb\xbf"
 
+# After IAC comes WILL, WONT, DO or DONT and an option; or a subnegotiation, up to IAC SE; or a command of one byte.
 _TELNET_COMMAND = re.compile(rb"(\xff(?:[\xfb-\xfe].|\xfa[^\n]{0,64}?\xff\xf0|[\xec-\xf9\xff]))", re.DOTALL)
 _UNFINISHED_COMMAND = re.compile(rb"\xff(?:[\xfb-\xfe]|\xfa[^\n]{0,65})?\Z")
-_TYPED_AS = {b"\xff\xec": CTRL_D, b"\xff\xf7": b"\b", b"\xff\xff": IAC}
+_TYPED_AS = {b"\xff\xec": CTRL_D, b"\xff\xf7": b"\b", b"\xff\xff": IAC}  # commands that stand for a character
+_SAYING_NO = {b"\xfd": b"\xfc", b"\xfb": b"\xfe"}  # to DO it is WONT, and to WILL it is DONT
 _DROP_THE_LINE = (b"\xff\xf4", b"\xff\xf8")  # Ctrl-C, and "erase line"
 _CONTROL = bytes([*range(0x09), *range(0x0A, 0x20), 0x7F])  # all but the tab
 _BACKSPACE = re.compile(rb"[\x08\x7f]")
+_BLANK_OR_COMMENT = re.compile(rb"[ \t]*(?:#|\Z)")
 _WEB_REQUEST = re.compile(rb"(?:GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS) /|[A-Z]+ \S+ HTTP/\d\.\d\r?\Z|\x16\x03")
 
 
-class DropLine:
-    """The user gave up the line they were typing."""
-
-
 class WebRequest:
-    """The other end speaks HTTP or TLS."""
-
-
-class TelnetFilter:
-    def __init__(self) -> None:
-        self._held = b""  # the start of something whose end is in the next chunk
-
-    def split(self, chunk: bytes) -> Iterator[bytes | Raw | DropLine]:
-        """The text in `chunk`, and in their places whatever its commands call for."""
-        chunk, self._held = self._held + chunk, b""
-        position = 0
-        while (start := chunk.find(IAC, position)) >= 0:
-            yield chunk[position:start]
-            if match := _TELNET_COMMAND.match(chunk, start):
-                yield self._answer(match[0])
-                position = match.end()
-            elif _UNFINISHED_COMMAND.match(chunk, start):
-                self._held = chunk[start:]
-                return
-            else:
-                yield IAC  # not telnet after all, so the line will be refused as not UTF-8
-                position = start + 1
-        yield chunk[position:]
-
-    @staticmethod
-    def _answer(command: bytes) -> bytes | Raw | DropLine:
-        verb, option = command[1:2], command[2:]
-        if verb == DO:  # after Ctrl-C, telnet asks DO TIMING-MARK and hides all output until it hears back
-            return Raw(IAC + WONT + option)
-        if verb == WILL:
-            return Raw(IAC + DONT + option)
-        return DropLine() if command in _DROP_THE_LINE else _TYPED_AS.get(command, b"")
+    """What `next_line` returns when the other end speaks HTTP or TLS."""
 
 
 class LineReader:
-    """Gives the same lines and events however the bytes were split on their way."""
+    """Cuts one connection's bytes into lines.
+
+    It gives the same results however the bytes were split on their way. It does not keep a line that has grown past
+    the limit, so an endless one cannot fill the memory. Only the connection's thread uses it.
+    """
 
     def __init__(self) -> None:
-        self._telnet = TelnetFilter()
-        self._chunks: deque[bytes] = deque()
-        self._ready: deque[bytes | Refusal | Raw | Close] = deque()
-        self._partial = bytearray()
-        self._discarding = False  # the rest of a line that has been refused already
-        self._after_return = False
+        self._chunks: deque[bytes] = deque()  # received, and not yet looked at
+        self._ready: deque[bytes | BadRequest | Raw | Close] = deque()  # for `next_line` to return, in order
+        self._partial = bytearray()  # the line whose end has not come yet
+        self._partial_command = b""  # likewise, a telnet command
+        self._discarding = False  # whether we are in the rest of a line that has been dealt with already
+        self._after_return = False  # whether the last byte was a CR
 
     def feed(self, data: bytes | memoryview) -> None:
         self._chunks.append(bytes(data))
 
-    def next_line(self, limit: int) -> bytes | Refusal | Raw | Close | WebRequest | None:
+    def next_line(self, limit: int) -> bytes | BadRequest | Raw | Close | WebRequest | None:
+        """The next line without its LF, or whatever else the input calls for first. None if that takes more bytes."""
         while not self._ready:
-            if len(self._partial) > limit or self._partial.startswith((CTRL_D, b"\x16\x03")):
+            if len(self._partial) > limit or self._partial.startswith((CTRL_D, TLS_GREETING)):
                 # No need to wait for this line's end, and with Ctrl-D or a TLS greeting there will be none.
                 self._ready.append(bytes(self._partial))
                 self._partial.clear()
                 self._discarding = True
-            elif self._chunks:
-                self._take(self._chunks.popleft())
-            else:
+            elif not self._chunks:
                 return None
+            elif not (chunk := self._chunks.popleft()):
+                self._end_input()
+            elif IAC in chunk or self._partial_command:
+                self._add_telnet(self._partial_command + chunk)
+            else:
+                self._add_text(chunk)
         line = self._ready.popleft()
         if not isinstance(line, bytes):
             return line
@@ -101,30 +76,18 @@ class LineReader:
             message = (
                 f"the line is longer than this broker's limit of {limit} bytes, and was dropped; send less at once"
             )
-            return Refusal(MiniKafkaError("TOO_LARGE", message))
+            return BadRequest(MiniKafkaError("TOO_LARGE", message))
         return line
 
-    def _take(self, chunk: bytes) -> None:
-        if not chunk:
-            self._end_input()
-            return
-        for piece in self._telnet.split(chunk):
-            if isinstance(piece, bytes):
-                self._add_text(piece)
-            elif isinstance(piece, Raw):
-                self._ready.append(piece)
-            else:
-                self._partial.clear()
-                self._discarding = False
-
     def _add_text(self, text: bytes) -> None:
+        """Move the lines that `text` completes to `_ready`, and keep what is left over."""
         if b"\0" in text:  # telnet may end a line with CR NUL
             if self._after_return and text[0] == 0:
                 text = b"\n" + text[1:]
             text = text.replace(b"\r\0", b"\r\n")
         if text:
             self._after_return = text.endswith(b"\r")
-        *lines, unfinished = text.split(b"\n") if b"\n" in text else [text]
+        *lines, unfinished = text.split(b"\n") if b"\n" in text else [text]  # `in` is much faster than `split`
         if lines:
             lines[0] = b"" if self._discarding else b"".join((self._partial, lines[0]))
             self._partial.clear()
@@ -133,16 +96,41 @@ class LineReader:
         if not self._discarding:
             self._partial += unfinished
 
+    def _add_telnet(self, chunk: bytes) -> None:
+        """Like `_add_text`, for a chunk that has telnet's commands among its text."""
+        self._partial_command = b""
+        position = 0
+        while (start := chunk.find(IAC, position)) >= 0:
+            self._add_text(chunk[position:start])
+            if match := _TELNET_COMMAND.match(chunk, start):
+                self._obey(match[0])
+                position = match.end()
+            elif _UNFINISHED_COMMAND.match(chunk, start):
+                self._partial_command = chunk[start:]
+                return
+            else:
+                self._add_text(IAC)  # not telnet after all, so the line will be rejected as not UTF-8
+                position = start + 1
+        self._add_text(chunk[position:])
+
+    def _obey(self, command: bytes) -> None:
+        """Say no to every option. After Ctrl-C, telnet asks DO TIMING-MARK and hides all output until it hears back."""
+        if answer := _SAYING_NO.get(command[1:2]):
+            self._ready.append(Raw(IAC + answer + command[2:]))
+        elif command in _DROP_THE_LINE:
+            self._partial.clear()
+            self._discarding = False
+        else:
+            self._add_text(_TYPED_AS.get(command, b""))
+
     def _end_input(self) -> None:
         # A client that dies in mid-line may have sent half a value, so what is left is never run.
-        if not _is_silent(bytes(self._partial).removeprefix(BOM).rstrip(b"\r")):
-            self._ready.append(Refusal(bad_request("the last line has no newline, so it was not run; end it with one")))
+        if not _BLANK_OR_COMMENT.match(bytes(self._partial).removeprefix(BOM).rstrip(b"\r")):
+            self._ready.append(
+                BadRequest(bad_request("the last line has no newline, so it was not run; end it with one"))
+            )
         self._partial.clear()
         self._ready.append(Close())
-
-
-def _is_silent(line: bytes) -> bool:
-    return line.lstrip(b" \t")[:1] in (b"", b"#")
 
 
 def clean_line(line: bytes) -> str | None:
@@ -151,10 +139,10 @@ def clean_line(line: bytes) -> str | None:
     has_controls = len(line.translate(None, _CONTROL)) < len(line)
     if has_controls and len(line) <= 65536:  # nobody types more, and a million backspaces would hold up every client
         line = _apply_backspaces(line)
-    if _is_silent(line):
+    if _BLANK_OR_COMMENT.match(line):
         return None
     if has_controls:
-        _refuse_controls(line)
+        _reject_controls(line)
     try:
         return line.decode()
     except UnicodeDecodeError as error:
@@ -174,7 +162,7 @@ def _apply_backspaces(line: bytes) -> bytes:
     return bytes(kept)
 
 
-def _refuse_controls(line: bytes) -> None:
+def _reject_controls(line: bytes) -> None:
     if b"\x1b" in line:
         raise bad_request(
             "the line holds an escape sequence, as the arrow keys send; type it again without them, or use "

@@ -2,11 +2,12 @@
 
 import json
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError, bad_request
-from client.protocol.messages import Close, Event, Raw, Refusal, Reply
+from client.protocol.messages import BadRequest, Close, Decoded, Raw, Reply
 from client.protocol.terminal import LineReader, WebRequest, clean_line
 from client.protocol.text_syntax import format_request, parse_plain_produce, parse_request
 from storage.formats.json_format import fetch_lines
@@ -16,9 +17,15 @@ MAX_STATUS_LINE_BYTES = 64 << 20
 
 
 class TextCodec:
+    """The broker's side of one text connection: `feed` it bytes, take requests from `next_event`, `encode` replies.
+
+    Each line that is not blank or a comment gives exactly one Request or BadRequest, so a client can match replies to
+    lines by counting. Only the connection's thread uses it.
+    """
+
     def __init__(self, max_request_bytes: int, dashboard_url: str | None = None) -> None:
         self.max_request_bytes = max_request_bytes
-        self.dashboard_url = dashboard_url  # where to send a browser that knocks here
+        self.dashboard_url = dashboard_url  # where to send a browser that connects to this port
         self._lines = LineReader()
         self._closed = False
 
@@ -27,7 +34,7 @@ class TextCodec:
         if not self._closed:
             self._lines.feed(data)
 
-    def next_event(self) -> Event | None:
+    def next_event(self) -> Decoded | None:
         """What the bytes so far call for next, or None if that takes more bytes."""
         while not self._closed:
             line = self._lines.next_line(self.max_request_bytes)
@@ -38,7 +45,7 @@ class TextCodec:
                     if (text := clean_line(line)) is not None:
                         return parse_request(text)
                 except MiniKafkaError as error:
-                    return Refusal(error)
+                    return BadRequest(error)
             elif isinstance(line, WebRequest):
                 self._closed = True  # or any web page could post commands here, as the lines of a request's body
                 return Raw(self._page_for_browsers())
@@ -48,19 +55,27 @@ class TextCodec:
         return Close()
 
     def encode(self, correlation: int, reply: Reply | MiniKafkaError) -> bytes:
+        """A status line, `OK {...}` or `ERR CODE {...}`, and then as many lines as its field "lines" says."""
+        records: Iterable[bytes] = ()
         if isinstance(reply, MiniKafkaError):
-            return _line(f"ERR {reply.code} {dumps({'message': reply.message, **reply.fields})}")
-        if tuple(reply.fields) == ("partition", "offset", "key") and reply.lines is None and reply.batches is None:
-            partition, offset, key = reply.fields.values()  # PRODUCE's reply: as below, in a third of the time
-            if type(partition) is type(offset) is int:
-                shown = "null" if key is None else dumps(key)
-                return f'OK {{"partition":{partition},"offset":{offset},"key":{shown}}}\n'.encode()
-        status = _line(f"OK {dumps(reply.counted_fields())}")
-        if reply.batches:
-            return b"".join([status, *map(fetch_lines, reply.batches)])
-        if reply.lines:
-            return b"".join([status, *(_line(line if isinstance(line, str) else dumps(line)) for line in reply.lines)])
-        return status
+            text = f"ERR {reply.code} {dumps({'message': reply.message, **reply.fields})}\n"
+        elif reply.batches is not None:
+            count = sum(len(batch.offsets) for batch in reply.batches)
+            text = f"OK {dumps({'lines': count, **reply.fields})}\n"
+            records = map(fetch_lines, reply.batches)
+        elif reply.lines is not None:
+            text = f"OK {dumps({'lines': len(reply.lines), **reply.fields})}\n"
+            text += "".join(f"{line if isinstance(line, str) else dumps(line)}\n" for line in reply.lines)
+        elif tuple(reply.fields) == ("partition", "offset", "key") and (
+            type(reply.fields["partition"]) is type(reply.fields["offset"]) is int
+        ):
+            # PRODUCE's reply. This gives what the last branch would, several times as fast; a test holds them equal.
+            partition, offset, key = reply.fields.values()
+            text = f'OK {{"partition":{partition},"offset":{offset},"key":{"null" if key is None else dumps(key)}}}\n'
+        else:
+            text = f"OK {dumps(reply.fields)}\n"
+        status = text.encode("utf-8", "backslashreplace")
+        return b"".join([status, *records]) if records else status
 
     def _page_for_browsers(self) -> bytes:
         where = self.dashboard_url or "the broker's --admin-port, unless that is off"
@@ -69,22 +84,22 @@ class TextCodec:
         return f"HTTP/1.1 400 Bad Request\r\n{headers}\r\n\r\n".encode() + body
 
 
-def _line(text: str) -> bytes:
-    return (text + "\n").encode(errors="backslashreplace")
-
-
 class TextClientCodec:
-    """Raises ConnectionError for bytes that no broker would send."""
+    """The client's side of one text connection: `encode` requests, `feed` it bytes, take replies from `next_reply`.
+
+    Replies come in the order of the requests. One thread may encode while another reads replies: they share only a
+    deque. Raises ConnectionError for bytes that no broker would send.
+    """
 
     def __init__(self) -> None:
-        self._asked: deque[KafkaCommand] = deque()
+        self._asked: deque[KafkaCommand] = deque()  # the commands that have no reply yet, oldest first
         self._buffer = bytearray()
-        self._fields: dict[str, Any] | None = None  # of a reply whose lines are still arriving
+        self._status: dict[str, Any] | MiniKafkaError | None = None  # of a reply whose lines are still arriving
         self._scanned = 0  # how much of the buffer has been searched for line ends,
         self._lines_seen = 0  # and how many were found
 
     def encode(self, command: KafkaCommand, given: dict[str, Any]) -> bytes:
-        line = _line(format_request(command, given))
+        line = f"{format_request(command, given)}\n".encode(errors="backslashreplace")
         self._asked.append(command)
         return line
 
@@ -92,43 +107,37 @@ class TextClientCodec:
         self._buffer += data
 
     def next_reply(self) -> Reply | MiniKafkaError | None:
-        if self._fields is None:
+        """The next reply, or None if not all of it has arrived."""
+        if self._status is None:
             end = self._buffer.find(b"\n")
             if end < 0:
                 if bytes(self._buffer[:1]) not in (b"", b"O", b"E") or len(self._buffer) > MAX_STATUS_LINE_BYTES:
                     raise not_a_broker(self._buffer)
                 return None
-            status = parse_status_line(self._take(end + 1))
-            if isinstance(status, MiniKafkaError):
-                self._answered()
-                return status
-            self._fields = status
-        body = self._take_lines(self._fields["lines"]) if self._fields.get("lines") else b""
+            self._status = parse_status_line(self._take(end + 1))
+        status = self._status
+        body = self._take_lines(status["lines"]) if isinstance(status, dict) and status.get("lines") else b""
         if body is None:
             return None
-        fields, self._fields = self._fields, None
-        if self._answered() in (KafkaCommand.FETCH, KafkaCommand.FETCH_MANY):
-            return Reply(fields, fetched_lines=body)
-        if "lines" not in fields:
-            return Reply(fields)
-        return Reply(
-            fields, [json.loads(line) if line[:1] == b"{" else line.decode() for line in body.split(b"\n")[:-1]]
-        )
-
-    def _answered(self) -> KafkaCommand | None:
-        return self._asked.popleft() if self._asked else None
+        self._status = None
+        command = self._asked.popleft() if self._asked else None  # a broker that is full says so without being asked
+        if isinstance(status, MiniKafkaError):
+            return status
+        if command in (KafkaCommand.FETCH, KafkaCommand.FETCH_MANY):
+            return Reply(status, fetched_lines=body)  # records are parsed later, all at once
+        lines = [json.loads(line) if line[:1] == b"{" else line.decode() for line in body.split(b"\n")[:-1]]
+        return Reply(status, lines if "lines" in status else None)
 
     def _take_lines(self, count: int) -> bytes | None:
         """The next `count` lines, once all are here. `bytearray.count` finds them with no Python step for each."""
-        arrived = self._buffer.count(b"\n", self._scanned)
-        missing = count - self._lines_seen
-        if arrived < missing:
-            self._scanned, self._lines_seen = len(self._buffer), self._lines_seen + arrived
+        self._lines_seen += self._buffer.count(b"\n", self._scanned)
+        self._scanned = len(self._buffer)
+        if self._lines_seen < count:
             return None
-        if arrived == missing:
+        if self._lines_seen == count:
             end = self._buffer.rindex(b"\n") + 1
-        else:
-            end = len(self._buffer) - len(self._buffer[self._scanned :].split(b"\n", missing)[-1])
+        else:  # the lines of later replies have arrived too
+            end = len(self._buffer) - len(self._buffer.split(b"\n", count)[-1])
         self._scanned = self._lines_seen = 0
         return self._take(end)
 

@@ -1,36 +1,43 @@
-"""One request as a line of text, and back:  COMMAND ARG ... name=value ... [--] rest of the line"""
+"""One request as a line of text, and back:  COMMAND ARG ... name=value ... [--] rest of the line
+
+The parser knows no command in particular: it follows the declarations in client/commands.py. Its functions walk along
+the line, and `position` is always where the next word starts.
+"""
 
 import json
 import re
 from typing import Any
 
-from client.commands import KafkaCommand, command_named
+from client.commands import BY_NAME, KafkaCommand, unknown_command
 from client.errors import MiniKafkaError, bad_request, quoted
-from client.protocol.arguments import BYTES, RECORDS, Argument
+from client.protocol.arguments import BYTES, RECORDS, Argument, Form
 from client.protocol.messages import Request
 from storage.errors import InvalidRecordError
 from storage.formats.record_json import dumps, loads, records_from_json, records_to_json
 from storage.record import MAX_BATCH_RECORDS, Records
 
 # Not str.split(): it also splits at no-break spaces and U+2028, which belong to a key or a value.
-_WORD = re.compile(r"[ \t]*([^ \t]*)[ \t]*")
-_OPTION = re.compile(r"([A-Za-z_]{1,40})=|--(?:[ \t]+|\Z)")
-_next_word: Any = _WORD.match  # it matches everywhere, if only an empty word at the end of the line
+# It matches a word and the spaces after it. It matches everywhere, since the word may be empty.
+_word_at: Any = re.compile(r"([^ \t]*)[ \t]*").match
+_all_at: Any = re.compile(r"(.*)", re.DOTALL).match
+_OPTION = re.compile(r"([A-Za-z_]{1,40})=|--(?:[ \t]+|\Z)")  # name=, or the -- that ends the options
 _json_at = json.JSONDecoder().raw_decode
 
 _MOST_JSON_PARTS = 6 * MAX_BATCH_RECORDS
-_PRODUCE = KafkaCommand.PRODUCE
+_PRODUCE = KafkaCommand.PRODUCE  # looking up a member of an Enum is slow
 _PLAIN_PRODUCE = re.compile(
-    rb"PRODUCE ([\w.-]{1,100}) (\d{1,9}|auto) (?:key=([!#-~][!-~]*) )?(?![A-Za-z_]+=|--)([!#-~][ -~]*)\r?"
-).fullmatch
+    rb"PRODUCE ([\w.-]{1,100}) (\d{1,9}|auto) "  # the topic and the partition
+    rb"(?:key=([!#-~][!-~]*) )?"  # perhaps a key, which does not start with a quote
+    rb"(?![A-Za-z_]+=|--)([!#-~][ -~]*)\r?"  # a value, which does not start like an option or with a quote
+)
 
 
 def parse_plain_produce(line: bytes) -> Request | None:
     """A shortcut for the line that scripts send by the million: printable ASCII, and no option but a bare key.
 
-    It gives what `parse_request` would, or None for any other line.
+    It gives what `parse_request` would, several times as fast, or None for any other line. A test holds the two equal.
     """
-    match = _PLAIN_PRODUCE(line)
+    match = _PLAIN_PRODUCE.fullmatch(line)
     if match is None:
         return None
     args = _PRODUCE.defaults.copy()
@@ -42,8 +49,11 @@ def parse_plain_produce(line: bytes) -> Request | None:
 
 def parse_request(line: str) -> Request:
     """Raises MiniKafkaError, with the command's usage where that helps."""
-    first = _next_word(line)
-    command = command_named(first[1])
+    line = line.lstrip(" \t")
+    first = _word_at(line)
+    command = BY_NAME.get(first[1].upper())
+    if command is None:
+        raise unknown_command(first[1])
     try:
         read = _read_words if command.rest is None else _read_words_then_rest
         given = read(command, line, first.end())
@@ -53,92 +63,92 @@ def parse_request(line: str) -> Request:
 
 
 class _UsageError(Exception):
-    """A mistake that the command's usage line helps with."""
+    """A mistake that the command's usage line helps with. `parse_request` adds that line."""
 
 
-def _value_of(argument: Argument, word: str) -> Any:
+def _read_value(argument: Argument, line: str, position: int) -> tuple[Any, int]:
+    """The value of the argument that starts at `position`, and where the next word starts."""
+    if argument.kind is RECORDS:
+        return _read_records(line[position:]), len(line)
+    is_rest = argument.form is Form.REST
+    if argument.kind is BYTES:
+        return (_read_last_bytes(line[position:]), len(line)) if is_rest else _read_bytes(argument.name, line, position)
+    match = _all_at(line, position) if is_rest else _word_at(line, position)
     try:
-        return argument.from_text(word)
+        return argument.check(match[1], typed=True), match.end()
     except MiniKafkaError as error:
         raise _UsageError(error.message, error.code) from None
 
 
 def _read_words(command: KafkaCommand, line: str, position: int) -> dict[str, Any]:
+    """The arguments of a command that takes only words. A word is name=value, or else the next positional argument."""
     given: dict[str, Any] = {}
     while position < len(line):
-        match = _next_word(line, position)
-        word, position = match[1], match.end()
-        name, equals, value = word.partition("=")
+        word = _word_at(line, position)[1]
+        name, equals, _ = word.partition("=")
         argument = next((argument for argument in command.positional if argument.name not in given), None)
+        # Where a required argument is due, an unknown name= is taken for that argument, which gives a better error.
         if equals and (name.lower() in command.arguments or argument not in command.required):
-            argument, word = command.argument(name.lower()), value
+            argument = command.argument(name.lower())
+            position += len(name) + 1
         if argument is None:
             raise _UsageError(f"{quoted(word)} is one argument too many")
         if argument.name in given:
             raise _UsageError(f"{argument.name} is given twice")
-        if argument.kind is BYTES:  # it may be a JSON string with spaces in it
-            given[argument.name], position = _read_bytes(argument.name, line, match.end(1) - len(word))
-        else:
-            given[argument.name] = _value_of(argument, word)
+        given[argument.name], position = _read_value(argument, line, position)
     return given
 
 
 def _read_words_then_rest(command: KafkaCommand, line: str, position: int) -> dict[str, Any]:
-    """The order is strict here. Otherwise `PRODUCE orders key=a 2 teas` would put "teas" into partition 2."""
+    """The arguments of a command whose last one is the rest of the line: positional ones, options, and then that.
+
+    The order is strict here. Otherwise `PRODUCE orders key=a 2 teas` would put "teas" into partition 2.
+    """
     given: dict[str, Any] = {}
     for argument in command.positional:
-        match = _next_word(line, position)
-        if not match[1]:
-            return given
-        given[argument.name] = _value_of(argument, match[1])
-        position = match.end()
+        if position < len(line):
+            given[argument.name], position = _read_value(argument, line, position)
     if command.options:
-        position = _read_options(command, line, position, given)
+        options, position = _read_options(command, line, position)
+        given |= options
     if command.rest is not None and position < len(line):
-        given[command.rest.name] = _read_rest(command.rest, line[position:])
+        given[command.rest.name], _ = _read_value(command.rest, line, position)
     return given
 
 
-def _read_options(command: KafkaCommand, line: str, position: int, given: dict[str, Any]) -> int:
-    """Add the options at `position` to `given`, and return where they end."""
+def _read_options(command: KafkaCommand, line: str, position: int) -> tuple[dict[str, Any], int]:
+    """The options at `position`, and where they end."""
+    given: dict[str, Any] = {}
     while match := _OPTION.match(line, position):
-        if match[1] is None:
-            return match.end()
+        if match[1] is None:  # it is --
+            return given, match.end()
         name = match[1].lower()
         if name not in command.options:
             if command.rest is not None and command.rest.kind is BYTES:
                 break  # x=1 is a fine value
-            command.argument(name)
+            command.argument(name)  # raises if there is no such argument at all
             raise _UsageError(f"{name} goes by its place, without {name}=")
         if name in given:
             raise _UsageError(f"{name}= is given twice; put -- before a value that starts like an option")
-        option = command.options[name]
-        if option.kind is BYTES:
-            given[name], position = _read_bytes(name, line, match.end())
-        else:
-            word = _next_word(line, position)
-            given[name], position = _value_of(option, word[1][len(name) + 1 :]), word.end()
-    return position
+        given[name], position = _read_value(command.options[name], line, match.end())
+    return given, position
 
 
 def _read_bytes(name: str, line: str, position: int) -> tuple[bytes, int]:
     """A word or a JSON string, and where the next word starts."""
-    word = _next_word(line, position)
-    if not word[1] or word.start(1) > position:
+    word = _word_at(line, position)
+    if not word[1]:
         raise _UsageError(f'{name}= needs a word right after it; an empty one is {name}=""')
     if word[1][0] != '"':
         return word[1].encode(), word.end()
     text, end = _json_string_at(line, position)
     if text is None or line[end : end + 1] not in " \t":
         raise _UsageError(f'{name}= starts with a quote, so it must be one whole JSON string, like {name}="two words"')
-    return _utf8(text), _next_word(line, end).start(1)
+    return _utf8(text), _word_at(line, end).end()
 
 
-def _read_rest(argument: Argument, text: str) -> Any:
-    if argument.kind is RECORDS:
-        return _read_records(text)
-    if argument.kind is not BYTES:
-        return _value_of(argument, text)
+def _read_last_bytes(text: str) -> bytes:
+    """A value that is the rest of the line. It is taken as it was typed, unless all of it is one JSON string."""
     if text[0] == '"':
         decoded, end = _json_string_at(text, 0)
         if decoded is not None and end == len(text):
@@ -147,6 +157,7 @@ def _read_rest(argument: Argument, text: str) -> Any:
 
 
 def _json_string_at(line: str, position: int) -> tuple[str | None, int]:
+    """The JSON string that starts there, or None if it is not a valid one; and where it ends."""
     try:
         return _json_at(line, position)
     except ValueError:
@@ -173,9 +184,9 @@ def _read_records(text: str) -> Records:
 
 
 def check_json_size(text: str) -> None:
-    """Refuse JSON with too many parts before parsing it: as Python objects, `[{},{},...]` takes thirty times the
-    room."""
+    """Reject JSON with too many parts before parsing it. As Python objects, `[{},{},...]` is thirty times as large."""
     if len(text) > _MOST_JSON_PARTS and text.count(",") > _MOST_JSON_PARTS:
+        # Without the escaped backslashes and quotes, every second piece between quotes is outside the strings.
         outside_strings = text.replace("\\\\", "").replace('\\"', "").split('"')[::2]
         if "".join(outside_strings).count(",") > _MOST_JSON_PARTS:
             raise MiniKafkaError("TOO_LARGE", f"the JSON has over {_MOST_JSON_PARTS} parts; send less at once")

@@ -10,8 +10,8 @@ from common.disks import WatchedDisk
 from labkit import Broken, check
 
 from broker import BrokerConfig, KafkaServer
+from client.cluster.connection import Connection
 from client.commands import KafkaCommand
-from client.connection import Connection
 
 
 class Netcat:

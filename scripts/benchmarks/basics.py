@@ -21,8 +21,8 @@ from benchmarks.harness import (
 )
 from broker.cli.local_cluster import HOST
 from client import MiniKafkaAdmin
+from client.cluster.connection import Connection
 from client.commands import KafkaCommand
-from client.connection import Connection
 from storage import LogConfig, PartitionLog
 from storage.batch import NewBatch
 from storage.record import Records

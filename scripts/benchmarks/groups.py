@@ -10,8 +10,8 @@ from statistics import median
 from benchmarks.harness import Run, at_most, expect, running_broker, table, wait_until
 from broker.cli.local_cluster import HOST
 from client import MiniKafkaAdmin, MiniKafkaConsumer
+from client.cluster.connection import Connection
 from client.commands import KafkaCommand
-from client.connection import Connection
 
 MEMBERS, PARTITIONS, COMMITTERS = 10, 50, 10
 

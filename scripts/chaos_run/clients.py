@@ -8,9 +8,7 @@ from collections import deque
 from collections.abc import Callable
 
 from chaos_run.history import History, Place, Seen, Stored
-from client import MiniKafkaAdmin, MiniKafkaConsumer, MiniKafkaError, MiniKafkaProducer
-from client.cursor import ConsumerRecord
-from client.receipts import Receipt
+from client import ConsumerRecord, MiniKafkaAdmin, MiniKafkaConsumer, MiniKafkaError, MiniKafkaProducer, Receipt
 
 TOPICS = {"chaos-json": "json", "chaos-binary": "binary"}  # with their formats
 PARTITIONS = 3

@@ -13,8 +13,8 @@ import pytest
 
 from broker import BrokerConfig
 from broker.runtime.fair_lock import FairLock
+from client.cluster.connection import Connection
 from client.commands import BY_NAME, KafkaCommand
-from client.connection import Connection
 from client.errors import MiniKafkaError
 from tests.support.brokers import Brokers, Talker, wait_until
 

@@ -10,8 +10,8 @@ import pytest
 
 from broker import KafkaServer, StartError
 from broker.kafka.errors import Code
+from client.cluster.connection import Connection
 from client.commands import KafkaCommand
-from client.connection import Connection
 from client.errors import MiniKafkaError
 from storage.__main__ import main as storage_tool
 from storage.guarded_disk import RESERVE_BYTES

@@ -4,11 +4,11 @@ import time
 
 from client import MiniKafkaConsumer
 
-PATIENCE = 20
+TIMEOUT = 20
 
 
 def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.005)

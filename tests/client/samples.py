@@ -1,7 +1,7 @@
 """Seeded random requests, and ways to push bytes through a codec."""
 
-from client.protocol.arguments import BYTES, RECORDS, Choice, Flag, JsonObject, ListOf, Number, Place, Token, TupleOf
-from client.protocol.messages import Close, Refusal, Request
+from client.protocol.arguments import BYTES, RECORDS, Choice, Flag, Form, JsonObject, ListOf, Number, Token, TupleOf
+from client.protocol.messages import BadRequest, Close, Request
 from storage.record import Records
 
 AWKWARD = [*'ab ="\\\t\n\r#-,:é日😀\x00\x04\x08\x1b\x7f\x85\xa0\u2028\ufeff', "key=", "--", "acks=1 "]
@@ -43,7 +43,7 @@ def random_arguments(rng, command):
     given = {
         name: random_value(rng, argument.kind)
         for name, argument in command.arguments.items()
-        if argument.place in (Place.REQUIRED, Place.REST) or name in ("producer", "sequence") or rng.random() < 0.5
+        if argument.form in (Form.REQUIRED, Form.REST) or name in ("producer", "sequence") or rng.random() < 0.5
     }
     if given.get("tombstone"):
         del given["value"]
@@ -64,14 +64,14 @@ def split_anywhere(rng, data):
 
 
 def events(codec, *chunks):
-    """Everything that the chunks lead to, up to a Close. A refusal is given as its code and message."""
+    """Everything that the chunks lead to, up to a Close. A BadRequest is given as its code and message."""
     found = []
     for chunk in chunks:
         codec.feed(memoryview(chunk))
         while (event := codec.next_event()) is not None:
             if isinstance(event, Request) and "records" in event.args:
                 event.args["records"] = event.args["records"].unpack()
-            found.append((event.error.code, event.error.message) if isinstance(event, Refusal) else event)
+            found.append((event.error.code, event.error.message) if isinstance(event, BadRequest) else event)
             if isinstance(event, Close):
                 return found
     return found

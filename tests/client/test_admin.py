@@ -3,9 +3,9 @@ import threading
 import pytest
 
 from client import KafkaCommand, MiniKafkaAdmin, MiniKafkaError
-from client.connection import Connection
-from client.pool import parse_addresses
-from tests.client.helpers import PATIENCE
+from client.cluster.connection import Connection
+from client.cluster.pool import parse_addresses
+from tests.client.helpers import TIMEOUT
 from tests.client.proxy import Proxy
 
 
@@ -34,7 +34,7 @@ def test_a_change_whose_answer_is_lost_is_not_reported_as_a_failure(address):
 @pytest.mark.parametrize("protocol", ["text", "binary"])
 def test_a_connection_pipelines_survives_errors_and_can_be_closed_from_another_thread(address, new_topic, protocol):
     where = {"topic": new_topic(), "partition": 0}
-    with Connection(*parse_addresses(address)[0], protocol=protocol, timeout=PATIENCE) as connection:
+    with Connection(*parse_addresses(address)[0], protocol=protocol, timeout=TIMEOUT) as connection:
         connection.send(KafkaCommand.PRODUCE, **where, key=b"k", value=None)
         connection.send(KafkaCommand.DESCRIBE_TOPIC, topic="nowhere")
         connection.send(KafkaCommand.FETCH, **where, offset="earliest")

@@ -116,7 +116,7 @@ def test_each_kind_of_reply_comes_back():
     assert (fetched.fields, fetched.records()) == ({"lines": 1}, [(7, 123, b"bob", b"tea", (), 0)])
 
 
-def test_a_client_understands_a_refusal_in_text_and_distrusts_a_damaged_reply():
+def test_a_client_understands_an_error_in_text_and_distrusts_a_damaged_reply():
     client = BinaryClientCodec()
     client.feed(b'ERR TOO_MANY_CONNECTIONS {"message":"later"}\n')
     assert client.next_reply().code == "TOO_MANY_CONNECTIONS"

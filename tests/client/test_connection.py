@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from client import MiniKafkaError
+from client.cluster.connection import Connection
+from client.cluster.pool import parse_addresses
 from client.commands import KafkaCommand
-from client.connection import Connection
-from client.pool import parse_addresses
-from tests.client.helpers import PATIENCE
+from tests.client.helpers import TIMEOUT
 
 
 def test_a_receivers_timeout_does_not_become_a_senders():
@@ -15,7 +15,7 @@ def test_a_receivers_timeout_does_not_become_a_senders():
     value, count = bytes(1 << 20), 40
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        Connection(*listener.getsockname(), protocol="binary", timeout=PATIENCE) as connection,
+        Connection(*listener.getsockname(), protocol="binary", timeout=TIMEOUT) as connection,
         listener.accept()[0] as far,
         ThreadPoolExecutor(2) as pool,
     ):

@@ -10,7 +10,7 @@ import pytest
 
 from client import MiniKafkaError, MiniKafkaProducer
 from client.__main__ import main
-from tests.client.helpers import PATIENCE, eventually
+from tests.client.helpers import TIMEOUT, eventually
 from tests.support.brokers import ROOT, Brokers, free_ports
 
 
@@ -127,7 +127,7 @@ def test_a_consumer_that_is_told_to_stop_commits_and_leaves(address, admin, new_
             eventually(lambda: admin.describe_group("stopped")["offsets"][0]["next_offset"] == 2)
         finally:
             process.terminate()
-        assert process.wait(PATIENCE) == 0
+        assert process.wait(TIMEOUT) == 0
     assert admin.describe_group("stopped")["members"] == []
 
 
@@ -135,7 +135,7 @@ def test_a_closed_pipe_ends_consume_quietly(address, new_topic, fill):
     line = f"consume {fill(new_topic(), 5000)} --from-beginning --exit-at-end --json"
     with start(address, line, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
-        assert (process.stderr.read(), process.wait(PATIENCE)) == (b"", 0)
+        assert (process.stderr.read(), process.wait(TIMEOUT)) == (b"", 0)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pty")
@@ -143,8 +143,8 @@ def test_a_terminal_is_not_sent_a_records_escape_sequences(address, new_topic, p
     topic, (ours, theirs), shown = new_topic(), os.openpty(), bytearray()
     producer.send(topic, b"\x1b[2J\xff!").result()
     try:
-        assert start(address, f"consume {topic} --from-beginning --exit-at-end", stdout=theirs).wait(PATIENCE) == 0
-        while b"\n" not in shown and select.select([ours], [], [], PATIENCE)[0]:
+        assert start(address, f"consume {topic} --from-beginning --exit-at-end", stdout=theirs).wait(TIMEOUT) == 0
+        while b"\n" not in shown and select.select([ours], [], [], TIMEOUT)[0]:
             shown += os.read(ours, 1000)
     finally:
         os.close(ours)

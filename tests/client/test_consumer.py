@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from client import MiniKafkaConsumer, MiniKafkaError
-from tests.client.helpers import PATIENCE, eventually, numbered, read, read_to_end, values
+from tests.client.helpers import TIMEOUT, eventually, numbered, read, read_to_end, values
 from tests.client.proxy import Proxy
 
 
@@ -55,7 +55,7 @@ def test_an_offset_out_of_range_follows_the_reset_policy(address, new_topic, fil
                 continue
             if policy == "error":
                 with pytest.raises(MiniKafkaError, match="OFFSET_OUT_OF_RANGE"):
-                    consumer.poll(PATIENCE)
+                    consumer.poll(TIMEOUT)
                 consumer.seek(topic, 0, 0)
             assert values(read(consumer, 3)) == numbered(3)
 
@@ -63,7 +63,7 @@ def test_an_offset_out_of_range_follows_the_reset_policy(address, new_topic, fil
 def test_new_partitions_are_taken_on_and_a_topic_made_again_is_read_from_its_start(
     address, admin, new_topic, fill, producer, monkeypatch
 ):
-    monkeypatch.setattr("client.inbox._METADATA_SECONDS", 0.05)
+    monkeypatch.setattr("client.consumer.fetcher_pool._METADATA_SECONDS", 0.05)
     topic = fill(new_topic(), 3)
     with MiniKafkaConsumer(address) as consumer:
         consumer.subscribe([topic])
@@ -73,7 +73,7 @@ def test_new_partitions_are_taken_on_and_a_topic_made_again_is_read_from_its_sta
         assert values(read(consumer, 1)) == [b"new"]
         admin.delete_topic(topic)
         with pytest.raises(MiniKafkaError, match="UNKNOWN_TOPIC"):
-            consumer.poll(PATIENCE)
+            consumer.poll(TIMEOUT)
         admin.create_topic(topic)
         producer.send(topic, "again", partition=0).result()
 
@@ -104,7 +104,7 @@ def test_lost_fetch_replies_skip_and_repeat_nothing(address, new_topic, fill):
         assert (values(read(consumer, 100)), proxy.lost) == (numbered(100), 2)
         proxy.__exit__()
         with pytest.raises(MiniKafkaError, match="TIMEOUT"):
-            consumer.poll(PATIENCE)
+            consumer.poll(TIMEOUT)
 
 
 def test_misuse_is_explained(address, new_topic):
@@ -146,11 +146,11 @@ def test_a_partition_without_a_topic_moves_only_that_partition(address, new_topi
     with MiniKafkaConsumer(address) as consumer:
         consumer.subscribe(topics)
         consumer.seek_to_end(partition=0)
-        assert [consumer.position(*place) for place in consumer.assignment()] == [2, 0, 2, 0]
+        assert [consumer.position(*each) for each in consumer.assignment()] == [2, 0, 2, 0]
         assert (consumer.at_end(partition=0), consumer.at_end(partition=1)) == (True, False)
         consumer.seek_to_end()
         consumer.seek_to_beginning(partition=1)
-        assert [consumer.position(*place) for place in consumer.assignment()] == [2, 0, 2, 0]
+        assert [consumer.position(*each) for each in consumer.assignment()] == [2, 0, 2, 0]
 
 
 @pytest.mark.parametrize("method", ["seek_to_beginning", "seek_to_end", "at_end"])

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from client import MiniKafkaAdmin, MiniKafkaConsumer, MiniKafkaProducer
-from client.cluster import Cluster
+from client.cluster.metadata import Metadata
+from client.cluster.network_client import NetworkClient
 from tests.client.helpers import eventually, numbered, read, read_to_end, values
 from tests.support.brokers import Brokers, ProcessBroker, process_cluster
 
@@ -74,9 +75,9 @@ def test_clients_leave_a_cut_off_leader_that_still_claims_to_lead(tmp_path):
     with Brokers(tmp_path, 3) as brokers, traffic(brokers.bootstrap, "text") as advance:
         brokers.isolate(1)
         advance()
-        cluster = Cluster(brokers.bootstrap, "text", None, 20)
-        with contextlib.closing(cluster.pool):
-            leaders = [{row.leader for row in cluster.refresh("orders").partitions} for _ in range(7)]
+        metadata = Metadata(NetworkClient(brokers.bootstrap, "text", None, 20))
+        with contextlib.closing(metadata.network.pool):
+            leaders = [{row.leader for row in metadata.refresh("orders").partitions} for _ in range(7)]
         assert 1 in leaders[0] and not any(1 in later for later in leaders[2:])
 
 

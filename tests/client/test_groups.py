@@ -41,8 +41,8 @@ def test_a_rebalance_moves_only_what_it_must_and_with_auto_commit_repeats_nothin
     first = join(
         topic,
         auto_commit=True,
-        on_assign=lambda places: calls.append(("+", len(places))),
-        on_revoke=lambda places: calls.append(("-", len(places))),
+        on_assign=lambda partitions: calls.append(("+", len(partitions))),
+        on_revoke=lambda partitions: calls.append(("-", len(partitions))),
     )
     seen = read(first, 50)
     second = join(topic, auto_commit=True)
@@ -62,7 +62,7 @@ def test_a_rebalance_moves_only_what_it_must_and_with_auto_commit_repeats_nothin
 
 def test_a_partition_waits_for_its_owner_who_can_still_commit_in_on_revoke(join, admin, group, new_topic, fill):
     topic = fill(new_topic(2), 10)
-    first = join(topic, session_timeout=1, on_revoke=lambda places: first.commit())
+    first = join(topic, session_timeout=1, on_revoke=lambda partitions: first.commit())
     read(first, 10)
     second = join(topic)
     assert (second.poll(0.6), second.assignment()) == ([], [])  # a few of the first member's heartbeats pass
@@ -138,7 +138,7 @@ def test_offsets_can_be_reset_only_while_the_group_is_empty(join, admin, group, 
 @pytest.mark.parametrize("protocol", ["text", "binary"])
 def test_of_two_consumers_with_one_name_the_newer_takes_over(join, admin, group, new_topic, fill, protocol):
     topic = fill(new_topic(), 20)
-    older = join(topic, member="m", protocol=protocol, auto_commit=True, on_revoke=lambda places: older.commit())
+    older = join(topic, member="m", protocol=protocol, auto_commit=True, on_revoke=lambda partitions: older.commit())
     read(older, 5)
     older.commit()
     read(older, 3)

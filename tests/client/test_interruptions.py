@@ -14,7 +14,7 @@ import pytest
 
 import client
 from client import MiniKafkaAdmin, MiniKafkaConsumer, MiniKafkaError, MiniKafkaProducer
-from tests.client.helpers import PATIENCE, numbered, read, stored_values, values
+from tests.client.helpers import TIMEOUT, numbered, read, stored_values, values
 
 LIBRARY = os.path.dirname(client.__file__)
 # The plain run tries a sample of the points.
@@ -71,7 +71,7 @@ def test_a_producer_stores_what_it_accepted_once_and_in_order(address, new_topic
             press_ctrl_c()
         accepted.append((b"handler", producer.send(topic, b"handler")))
         if action != "send":
-            getattr(producer, action)(PATIENCE)
+            getattr(producer, action)(TIMEOUT)
             assert all(receipt.done() for _, receipt in accepted)
 
     for interruption in every_point(step, handler):
@@ -83,9 +83,9 @@ def test_a_producer_stores_what_it_accepted_once_and_in_order(address, new_topic
                     pair = [b"%d" % next(numbers) for _ in range(2)]
                     accepted.extend(zip(pair, producer.send_batch(topic, [(None, value) for value in pair])))
                     send()
-                    producer.flush(PATIENCE)
+                    producer.flush(TIMEOUT)
                 send()
-                producer.flush(PATIENCE)
+                producer.flush(TIMEOUT)
             except MiniKafkaError as error:
                 assert (action, error.code) == ("close", "CLOSED")
     found = stored_values(address, topic)
@@ -116,9 +116,9 @@ def test_ctrl_c_in_a_poll_skips_no_record(address, new_topic, fill, step):
         for interruption in every_point(step, press_ctrl_c):
             seen += read(consumer, 1)
             with interruption:
-                seen += consumer.poll(PATIENCE, 2)
+                seen += consumer.poll(TIMEOUT, 2)
             assert consumer.position(topic, 0) == len(seen)
-            assert pool.submit(consumer.assignment).result(PATIENCE)  # no lock is left held
+            assert pool.submit(consumer.assignment).result(TIMEOUT)  # no lock is left held
     assert values(seen) == numbered(len(seen))
 
 
@@ -130,7 +130,7 @@ def test_a_close_in_a_poll_commits_only_what_was_handed_over(address, admin, new
             consumer.subscribe([topic])
             [record] = read(consumer, 1)
             with interruption, contextlib.suppress(MiniKafkaError):
-                consumer.poll(PATIENCE, 2)
+                consumer.poll(TIMEOUT, 2)
         group = admin.describe_group(topic)
         expected = record.offset + (1 if interruption.happened else 3)
         assert (group["members"], group["offsets"][0]["next_offset"]) == ([], expected)

@@ -34,6 +34,10 @@ def test_other_bytes_stay_as_they_are_unless_an_encoding_is_named():
     assert lines_of(b"caf\xe9\n", encoding="cp1252") == ["café".encode()]
 
 
+def test_zeros_at_the_start_are_not_taken_for_utf32():
+    assert lines_of(bytes(8) + b"a\n") == [bytes(8) + b"a"]
+
+
 def test_an_empty_file_has_no_lines():
     assert lines_of() == lines_of(codecs.BOM_UTF8) == lines_of(codecs.BOM_UTF16_LE) == []
 

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from client import MiniKafkaConsumer, MiniKafkaError, MiniKafkaProducer, java_hash_partition, murmur2_partition
-from client.connection import Connection
-from tests.client.helpers import PATIENCE, eventually, numbered, read_to_end, values
+from client.cluster.connection import Connection
+from tests.client.helpers import TIMEOUT, eventually, numbered, read_to_end, values
 from tests.client.proxy import Proxy
 
 PROTOCOLS = ["text", "binary"]
@@ -73,10 +73,10 @@ def test_a_record_goes_out_by_itself_after_lingering(address, new_topic):
 def test_a_waiting_caller_does_the_round_trip_itself_without_lingering(address, new_topic, monkeypatch):
     topic, threads, send = new_topic(), [], Connection.send
     with MiniKafkaProducer(address, linger=3600) as producer:
-        producer.send(topic, "connects").result(PATIENCE)
+        producer.send(topic, "connects").result(TIMEOUT)
         monkeypatch.setattr(Connection, "send", lambda *a, **k: threads.append(threading.get_ident()) or send(*a, **k))
-        assert [producer.send(topic, "v").result(PATIENCE).offset for _ in range(20)] == list(range(1, 21))
-    assert threads.count(threading.get_ident()) >= 15  # the link's thread may happen to look in first
+        assert [producer.send(topic, "v").result(TIMEOUT).offset for _ in range(20)] == list(range(1, 21))
+    assert threads.count(threading.get_ident()) >= 15  # the sender's own thread may happen to look in first
 
 
 def test_threads_can_share_a_producer(address, new_topic):
@@ -188,7 +188,7 @@ def test_mistakes_are_raised_by_send_itself(address, new_topic):
 def test_a_script_that_forgets_to_close_still_delivers(address, new_topic, pytestconfig):
     topic = new_topic()
     script = f"import client; client.MiniKafkaProducer({address!r}, linger=3600).send({topic!r}, 'v')"
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=PATIENCE, cwd=pytestconfig.rootpath)
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=TIMEOUT, cwd=pytestconfig.rootpath)
     assert values(stored(address, topic)) == [b"v"]
 
 

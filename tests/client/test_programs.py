@@ -9,7 +9,7 @@ import textwrap
 
 import pytest
 
-from tests.client.helpers import PATIENCE, numbered, stored_values
+from tests.client.helpers import TIMEOUT, numbered, stored_values
 
 both_protocols = pytest.mark.parametrize("protocol", ["text", "binary"])
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -33,7 +33,7 @@ def in_children(work, count=1):
     children = []
     for number in range(count):
         if (pid := os.fork()) == 0:
-            signal.alarm({patience})
+            signal.alarm({timeout})
             work(number)
             sys.exit()
         children.append(pid)
@@ -53,10 +53,10 @@ def run(address, tmp_path, pytestconfig):
 
     def run(topic, program, protocol="text", complains=""):
         path = tmp_path / "program.py"
-        prelude = PRELUDE.format(address=address, topic=topic, protocol=protocol, patience=PATIENCE)
+        prelude = PRELUDE.format(address=address, topic=topic, protocol=protocol, timeout=TIMEOUT)
         path.write_text(prelude + textwrap.dedent(program))
         environment = {**os.environ, "PYTHONPATH": str(pytestconfig.rootpath)}
-        done = subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=PATIENCE, env=environment)
+        done = subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=TIMEOUT, env=environment)
         assert done.returncode == 0, done.stderr
         assert complains in done.stderr if complains else not done.stderr, done.stderr
         return done.stdout.split()
@@ -132,7 +132,7 @@ def test_a_child_neither_commits_nor_leaves_for_its_parent(run, new_topic, fill,
     program = """
         admin = Admin()
         member = Consumer(group=topic, member="m", auto_commit=True, auto_commit_interval=3600)
-        member.subscribe([topic], on_revoke=lambda places: print("parent" if os.getpid() == parent else "child"))
+        member.subscribe([topic], on_revoke=lambda partitions: print("parent" if os.getpid() == parent else "child"))
         loner = Consumer(group=topic + "-assigned", auto_commit=True, auto_commit_interval=3600)
         loner.assign([(topic, 0)])
         read(member, 4), read(loner, 2)
@@ -234,7 +234,7 @@ def test_a_notebook_cell_that_is_run_again_gets_the_partitions(run, new_topic, f
     program = """
         for run in range(3):
             consumer = Consumer(group=topic, auto_commit=True, auto_commit_interval=3600)
-            consumer.subscribe([topic], on_assign=lambda places: consumer.assignment())
+            consumer.subscribe([topic], on_assign=lambda partitions: consumer.assignment())
             print(len(read(consumer, 10)))
     """
     assert run(fill(new_topic(2), 10), program, protocol) == ["10"] * 3

@@ -10,7 +10,7 @@ from client.protocol.text_syntax import format_request, parse_plain_produce, par
 from tests.client.samples import mutated, random_arguments
 
 
-def refusal(line):
+def error_of(line):
     with pytest.raises(MiniKafkaError) as caught:
         parse_request(line)
     return caught.value
@@ -94,18 +94,18 @@ def test_a_value_is_the_rest_of_the_line_as_typed(rest, key, value):
     ids=lambda text: text[:40],
 )
 def test_a_mistake_is_named_in_a_short_message(line, says):
-    error = refusal(line)
+    error = error_of(line)
     assert error.code == "BAD_REQUEST" and says in error.message and len(error.message) < 500
 
 
 def test_a_misspelt_command_gets_a_suggestion_and_peer_commands_do_not_exist():
-    assert "did you mean 'PRODUCE'?" in refusal("prodcue t 0 v").message
-    assert refusal("PEER_RAFT {}").code == "UNKNOWN_COMMAND"
+    assert "did you mean 'PRODUCE'?" in error_of("prodcue t 0 v").message
+    assert error_of("PEER_RAFT {}").code == "UNKNOWN_COMMAND"
     assert "PEER" not in " ".join(help_lines(None))
 
 
 def test_too_many_records_are_too_large_but_asking_for_too_many_is_capped():
-    assert refusal("PRODUCE_BATCH t 0 [" + "{}," * 100_000 + "{}]").code == "TOO_LARGE"
+    assert error_of("PRODUCE_BATCH t 0 [" + "{}," * 100_000 + "{}]").code == "TOO_LARGE"
     assert parse_request("FETCH t 0 0 999999999").args["max_records"] == 100_000
 
 

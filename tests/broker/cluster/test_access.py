@@ -7,8 +7,8 @@ import pytest
 
 from broker import BrokerConfig, KafkaServer, StartError
 from client import MiniKafkaAdmin, MiniKafkaError, MiniKafkaProducer
+from client.cluster.connection import Connection
 from client.commands import KafkaCommand
-from client.connection import Connection
 from tests.broker.cluster.helpers import Cluster, others
 from tests.support.brokers import wait_until
 

@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from broker.dashboard import survey, view
+from client.cluster.connection import Connection
 from client.commands import KafkaCommand
-from client.connection import Connection
 from client.errors import MiniKafkaError
 from tests.broker.dashboard.admin_port import AdminPort
 from tests.support.brokers import Brokers, wait_until

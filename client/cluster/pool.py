@@ -1,23 +1,28 @@
 """Addresses, and connections that stay open between requests."""
 
+import contextlib
 import re
 import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from client.cluster.connection import Connection
 from client.commands import KafkaCommand
-from client.connection import DEFAULT_PORT, Connection, check_protocol
 from client.errors import MiniKafkaError, closed_error
-from client.process import Flag
+from client.process import SafeEvent
 from client.protocol.messages import Reply
 
+DEFAULT_PORT = 9092
 SEND_TIMEOUT = 10.0
-SUSPECT_SECONDS = 10.0
+_RECENT_SECONDS = 10.0  # how long a failure counts against an address
 _MOST_IDLE = 4  # connections kept for each address
+# An [IPv6 address] or a host name, and perhaps :port.
 _ADDRESS = re.compile(r"(?:\[([\w:.%]+)\]|([\w-]{1,63}(?:\.[\w-]{1,63})*\.?))(?::([0-9]{1,5}))?", re.ASCII)
 
 
 class Address(NamedTuple):
+    """Where a broker listens."""
+
     host: str
     port: int
 
@@ -38,28 +43,33 @@ def parse_addresses(bootstrap: str | Iterable[str]) -> list[Address]:
 
 
 class ConnectionPool:
-    """Safe to share between threads. A link that fails is a MiniKafkaError here, with the code CONNECTION_FAILED.
+    """Lends out connections, each to one user at a time, and keeps a few open for the next.
 
-    It has no lock, which a signal handler might find taken: each change is a single operation on a list or a set.
+    A connection in the pool has no request under way, so a borrower never reads someone else's reply. From here up,
+    a connection that fails is no OSError but a MiniKafkaError, with the code CONNECTION_FAILED.
+
+    Any thread may use it. It has no lock, which a signal handler might find taken: each change is a single operation
+    on a list, a set or a dict.
     """
 
     def __init__(self, protocol: str, token: str | None) -> None:
-        check_protocol(protocol)
-        self._protocol = protocol
-        self._token = token
+        self.protocol = protocol
+        self.token = token
         self._idle: dict[Address, list[Connection]] = {}
-        self._open: set[Connection] = set()
+        self._open: set[Connection] = set()  # the idle ones and the borrowed ones
         self._failed_at: dict[Address, float] = {}
-        self.closed = Flag()
+        self.closed = SafeEvent()
 
-    def borrow(self, address: Address, patience: float) -> Connection:
-        """A connection for one user. Give it back, close it, or keep it until the pool closes."""
-        while (connection := self._take_idle(address)) is not None:
-            if not connection.is_stale():  # or a request that no broker ever saw would count as "outcome unknown"
-                return connection
-            connection.close()
+    def borrow(self, address: Address, timeout: float) -> Connection:
+        """A connection for the caller alone, who may close it, or keep it until the pool closes."""
+        if self.closed.is_set():
+            raise closed_error()
+        with contextlib.suppress(LookupError):  # when there is no idle one left
+            while (connection := self._idle[address].pop()).is_stale():
+                connection.close()  # or a request that no broker ever saw would count as "outcome unknown"
+            return connection
         try:
-            connection = Connection(*address, protocol=self._protocol, timeout=patience, token=self._token)
+            connection = Connection(*address, protocol=self.protocol, timeout=timeout, token=self.token)
         except OSError as error:
             raise self.failure(address, error, sent=False) from None
         connection.timeout = SEND_TIMEOUT
@@ -70,34 +80,24 @@ class ConnectionPool:
             raise closed_error()
         return connection
 
-    def _take_idle(self, address: Address) -> Connection | None:
-        if self.closed.is_set():
-            raise closed_error()
+    def call(self, address: Address, timeout: float, command: KafkaCommand, /, **args: Any) -> Reply:
+        """One request to one address, with no retry. The connection is then kept for the next."""
+        connection = self.borrow(address, timeout)
         try:
-            return self._idle[address].pop()
-        except LookupError:
-            return None
-
-    def give_back(self, address: Address, connection: Connection) -> None:
-        idle = self._idle.setdefault(address, [])
-        if connection.closed or len(idle) >= _MOST_IDLE:
-            connection.close()
-        else:
-            idle.append(connection)
-
-    def call(self, address: Address, patience: float, command: KafkaCommand, /, **args: Any) -> Reply:
-        connection = self.borrow(address, patience)
-        try:
-            reply = connection.call(command, timeout=patience, **args)
+            reply = connection.call(command, timeout=timeout, **args)
         except OSError as error:
             raise self.failure(address, error, sent=True) from None
         finally:
-            self.give_back(address, connection)
+            idle = self._idle.setdefault(address, [])
+            if connection.closed or len(idle) >= _MOST_IDLE:
+                connection.close()
+            else:
+                idle.append(connection)
         self._failed_at.pop(address, None)
         return reply
 
     def failure(self, address: Address, error: OSError, *, sent: bool) -> MiniKafkaError:
-        """Note that a link failed, and say so in words. `sent` tells whether the broker may have got a request."""
+        """Remember that a connection failed, and return the error for it. `sent`: the broker may have a request."""
         if self.closed.is_set():
             return closed_error()
         self._failed_at[address] = time.monotonic()
@@ -105,10 +105,9 @@ class ConnectionPool:
         reason = "no answer" if silent else error.strerror or str(error)
         return MiniKafkaError("CONNECTION_FAILED", f"{address} ({reason})", sent=sent, silent=silent)
 
-    def is_suspect(self, address: Address) -> bool:
-        """Whether it failed lately. A frozen broker accepts connections and says nothing, so asking it costs time."""
-        failed_at = self._failed_at.get(address)
-        return failed_at is not None and time.monotonic() - failed_at < SUSPECT_SECONDS
+    def failed_recently(self, address: Address) -> bool:
+        """Such an address is asked last. A frozen broker accepts connections and says nothing, which costs time."""
+        return time.monotonic() - self._failed_at.get(address, float("-inf")) < _RECENT_SECONDS
 
     def close(self) -> None:
         """Close every connection, borrowed ones too, which wakes the threads that wait on them."""
@@ -117,7 +116,3 @@ class ConnectionPool:
             connection.close()
         self._open.clear()
         self._idle.clear()
-
-    def fresh(self) -> "ConnectionPool":
-        """An open pool with the same settings, and no connections."""
-        return ConnectionPool(self._protocol, self._token)

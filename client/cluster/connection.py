@@ -1,4 +1,4 @@
-"""One socket to one broker, in either protocol. No retries here: `cluster.py` adds those."""
+"""One socket to one broker, in either protocol. No retries here: network_client.py adds those."""
 
 import contextlib
 import selectors
@@ -14,36 +14,41 @@ from client.protocol.binary_codec import BinaryClientCodec
 from client.protocol.messages import Reply
 from client.protocol.text_codec import TextClientCodec
 
-DEFAULT_PORT = 9092
 PROTOCOLS = ("text", "binary")
 _RECEIVE_BYTES = 256 * 1024
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # neither costs a descriptor
 
 
-class Connection:
-    """Requests may be pipelined: `send` several, then `receive` their replies in the same order.
+class Connection(contextlib.AbstractContextManager["Connection"]):
+    """Sends requests and receives their replies. `call` does both; or `send` several, and then `receive` as many.
 
-    One thread may send while another receives, and any thread may close. A broken link raises OSError. A socket
-    has only one timeout, which those two would overwrite for each other; so it never blocks, and each waits by itself.
+    Replies come in the order of the requests, and nothing else matches them up. So whenever an exception may have left
+    half a request written, or a reply unread, the connection closes itself. A broken connection raises OSError.
+
+    One thread may send while another receives, each under its own lock, and any thread may close. A socket has only
+    one timeout, which those two would overwrite for each other. So the socket never blocks, and each waits in `select`.
     """
 
     def __init__(
         self, host: str, port: int, *, protocol: str = "text", timeout: float = 15.0, token: str | None = None
     ) -> None:
-        check_protocol(protocol)
+        if protocol not in PROTOCOLS:
+            raise ValueError(f"protocol must be 'text' or 'binary', not {protocol!r}")
         self.timeout = timeout  # for connecting, for sending, and for a receive that names none
         self.closed = False
-        self._sending, self._receiving = threading.RLock(), threading.RLock()
+        self._send_lock = threading.RLock()
+        self._receive_lock = threading.RLock()
         self._codec = BinaryClientCodec() if protocol == "binary" else TextClientCodec()
         self._socket = socket.create_connection((host, port), timeout)
         self._scratch = memoryview(bytearray(_RECEIVE_BYTES))
-        self._readable, self._writable = _Selector(), _Selector()
+        self._readable = _Selector()
+        self._writable = _Selector()
         reset_after_fork(self)
         try:
             self._socket.setblocking(False)
             self._readable.register(self._socket, selectors.EVENT_READ)
             self._writable.register(self._socket, selectors.EVENT_WRITE)
-            # Calling a closed port on this machine can be given that very port to call from, and so reach itself.
+            # If nothing listens on a local port, the system may pick that port for our end, and we reach ourselves.
             if self._socket.getsockname() == self._socket.getpeername():
                 raise ConnectionRefusedError(f"nothing listens on port {port}")
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -56,12 +61,12 @@ class Connection:
     def send(self, command: KafkaCommand, /, **args: Any) -> None:
         """Raises MiniKafkaError, having sent nothing, if the arguments do not fit the command."""
         given = command.check(args)
-        if command is KafkaCommand.PRODUCE and "value" in args and "value" not in given:
+        if command is KafkaCommand.PRODUCE and "value" in args and "value" not in given:  # value=None
             given["tombstone"] = True
-        command.complete(given)
+        command.complete(given)  # raises if something is missing
         data = self._codec.encode(command, given)
         try:
-            with self._sending:
+            with self._send_lock:
                 self._send_all(data)
         except BaseException:
             self.close()  # half a request may have gone, and the next would be read as its other half
@@ -79,7 +84,10 @@ class Connection:
 
     def receive(self, timeout: float | None = None) -> Reply:
         """The next reply; an ERR is raised as MiniKafkaError. After TimeoutError it is fine to call this again."""
-        return _raise_if_error(self.next_answer(timeout))
+        answer = self.next_answer(timeout)
+        if isinstance(answer, MiniKafkaError):
+            raise answer
+        return answer
 
     def next_answer(self, timeout: float | None = None) -> Reply | MiniKafkaError:
         """Like `receive`, but an ERR is returned. So it is not mistaken for an error that a signal handler raises."""
@@ -95,7 +103,7 @@ class Connection:
         return answer
 
     def _receive_more(self, deadline: float) -> None:
-        with self._receiving:
+        with self._receive_lock:
             if self.closed:
                 raise ConnectionError("the connection was closed")
             if not self._readable.select(deadline - time.monotonic()):
@@ -109,32 +117,30 @@ class Connection:
         self._codec.feed(self._scratch[:size])
 
     def call(self, command: KafkaCommand, /, timeout: float | None = None, **args: Any) -> Reply:
+        """Send one request and return its reply. An ERR is raised as MiniKafkaError."""
         try:
             self.send(command, **args)
-            answer = self.next_answer(timeout)
-        except MiniKafkaError:  # the arguments did not fit, so nothing was sent
+            return self.receive(timeout)
+        except MiniKafkaError:  # either nothing was sent, or this is the reply
             raise
         except BaseException:
             self.close()  # or the late reply would be taken for the next call's
             raise
-        return _raise_if_error(answer)
 
     def is_stale(self) -> bool:
-        """Whether the broker has hung up since the last reply. Ask only when no reply is owed."""
+        """Whether the broker has hung up since the last reply. Ask only when no request is under way."""
         try:
-            self.receive(0)
-        except TimeoutError:
-            return False
-        except (OSError, MiniKafkaError):
-            pass
-        return True
+            self.next_answer(0)
+        except OSError as error:
+            return not isinstance(error, TimeoutError)
+        return True  # it said something unasked, as it does before hanging up
 
     def close(self) -> None:
         self.closed = True
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)  # close() alone does not wake a thread that is receiving
         # Let it wake first. Its descriptor's number could go to a new socket, and it would then wait on that one.
-        held = [lock for lock in (self._sending, self._receiving) if lock.acquire(timeout=1.0)]
+        held = [lock for lock in (self._send_lock, self._receive_lock) if lock.acquire(timeout=1.0)]
         self._socket.close()
         for lock in held:
             lock.release()
@@ -142,22 +148,9 @@ class Connection:
     def _after_fork(self) -> None:
         """Drop the child's copy of the descriptor. A `shutdown` would end the parent's connection too."""
         self.closed = True
-        self._sending, self._receiving = threading.RLock(), threading.RLock()
+        self._send_lock = threading.RLock()
+        self._receive_lock = threading.RLock()
         self._socket.close()
-
-    def __enter__(self) -> "Connection":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def _raise_if_error(answer: Reply | MiniKafkaError) -> Reply:
-    if isinstance(answer, MiniKafkaError):
-        raise answer
-    return answer
-
-
-def check_protocol(protocol: str) -> None:
-    if protocol not in PROTOCOLS:
-        raise ValueError(f"protocol must be 'text' or 'binary', not {protocol!r}")

@@ -4,7 +4,7 @@ import random
 from collections import deque
 
 from client.errors import MiniKafkaError
-from client.lane import Batch, Lane
+from client.producer.partition_queue import PartitionQueue, ProducerBatch
 
 
 class ModelLog:
@@ -25,38 +25,38 @@ class ModelLog:
 
 
 def run(rng, fatal):
-    log, lane, wire = ModelLog(), Lane("t", 0, "id", lambda batch: None), deque()
-    batches = [Batch(0.0, -1) for _ in range(30)]
+    log, queue, wire = ModelLog(), PartitionQueue("t", 0, "id", lambda batch: None), deque()
+    batches = [ProducerBatch(queue, 0.0, -1) for _ in range(30)]
     for batch in batches:
         batch.count = 1
-    lane.batches.extend(batches)
-    while lane.batches:
+    queue.batches.extend(batches)
+    while queue.batches:
         dice = rng.random()
-        if dice < 0.5 and (batch := lane.next_to_send()):
-            lane.mark_sent(batch)
-            refusals = ["NOT_LEADER", "OUTCOME_UNKNOWN", *(["STORAGE_ERROR"] if fatal else [])]
+        if dice < 0.5 and (batch := queue.next_to_send()):
+            queue.mark_sent(batch)
+            errors = ["NOT_LEADER", "OUTCOME_UNKNOWN", *(["STORAGE_ERROR"] if fatal else [])]
             answer = (
-                MiniKafkaError(rng.choice(refusals), "") if rng.random() < 0.1 else log.append(lane.producer, batch)
+                MiniKafkaError(rng.choice(errors), "") if rng.random() < 0.1 else log.append(queue.producer_id, batch)
             )
             wire.append((batch, MiniKafkaError("OUTCOME_UNKNOWN", "") if rng.random() < 0.1 else answer))
         elif dice < 0.9 and wire:
             batch, answer = wire.popleft()
-            (lane.acknowledged if isinstance(answer, int) else lane.refused)(batch, answer)
+            (queue.acknowledged if isinstance(answer, int) else queue.rejected)(batch, answer)
         elif dice > 0.97:
             wire.clear()
-            lane.link_broke(MiniKafkaError("CONNECTION_FAILED", ""))
-        elif lane.trouble and not lane.in_flight:
+            queue.disconnected(MiniKafkaError("CONNECTION_FAILED", ""))
+        elif queue.error and not queue.in_flight:
             if fatal and rng.random() < 0.1:
                 log.recent = {
                     producer: recent for producer, recent in log.recent.items() if recent and not recent[0][0]
                 }
-            lane.resume("id", "all")
-            if fatal and lane.batches and rng.random() < 0.1:
-                lane.fail_oldest(MiniKafkaError("TIMEOUT", ""))
+            queue.resume("id", "all")
+            if fatal and queue.batches and rng.random() < 0.1:
+                queue.fail_oldest(MiniKafkaError("TIMEOUT", ""))
     return batches, log.batches
 
 
-def test_through_lost_answers_and_refusals_every_batch_is_stored_once_and_in_order():
+def test_through_lost_answers_and_errors_every_batch_is_stored_once_and_in_order():
     for seed in range(100):
         batches, stored = run(random.Random(seed), fatal=False)
         assert stored == batches and [batch.offset for batch in batches] == list(range(30)), seed

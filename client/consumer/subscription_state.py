@@ -1,0 +1,95 @@
+"""The partitions that a consumer reads: the fetchers put records in, and `poll` takes them out."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
+
+from client.cluster.metadata import Metadata, TopicPartition
+from client.cluster.network_client import RETRY_BACKOFF
+from client.consumer.partition_state import ConsumerRecord, PollUndo, TopicPartitionState, unread_responses
+from client.errors import MiniKafkaError
+from client.process import SafeCondition
+
+
+class SubscriptionState:
+    """A TopicPartitionState for each assigned partition. Each partition's records leave it in order, none skipped.
+
+    `changed` is the lock for all of it, shared by the program's threads, the fetchers and the heartbeat thread. It is
+    notified when there may be something new to take or to fetch. `on_change` is called, with the lock held, whenever a
+    partition has been added, moved or removed.
+    """
+
+    def __init__(self, metadata: Metadata, auto_offset_reset: str, on_change: Callable[[], None]) -> None:
+        self.changed = SafeCondition()
+        self.assigned: OrderedDict[TopicPartition, TopicPartitionState] = OrderedDict()
+        self.whole_topics: list[str] = []  # topics whose new partitions are assigned as they appear
+        self.auto_offset_reset = auto_offset_reset
+        self.error: MiniKafkaError | None = None  # one that concerns no single partition, for `poll` to raise
+        self._metadata = metadata
+        self._on_change = on_change
+
+    def starting_offsets(
+        self, partitions: list[TopicPartition], committed: dict[TopicPartition, int]
+    ) -> dict[TopicPartition, int | None]:
+        """Where to begin each partition: at its committed offset, or else as `auto_offset_reset` says.
+
+        Call it without the lock. The end has to be looked up now, or records sent from now on could be missed.
+        """
+        offsets = {partition: committed.get(partition) for partition in partitions}
+        if self.auto_offset_reset == "latest":
+            for partition in offsets.keys() - committed.keys():
+                offsets[partition] = self._metadata.offsets(*partition)["high_watermark"]
+        return offsets
+
+    def seek(self, offsets: Mapping[TopicPartition, int | None]) -> None:
+        """Move partitions to these offsets, assigning those that are new. An offset of None is the log's start."""
+        with self.changed:
+            for partition, offset in offsets.items():
+                topic = self._metadata.topics.get(partition.topic)
+                self.assigned[partition] = TopicPartitionState(partition, offset, topic.topic_id if topic else None)
+            self._on_change()
+
+    def unassign(self, partitions: Iterable[TopicPartition]) -> None:
+        with self.changed:
+            for partition in partitions:
+                self.assigned.pop(partition, None)
+            self.error = None
+            self._on_change()
+
+    def can_take(self) -> bool:
+        """With the lock held: whether `take` has records to return or an error to raise."""
+        return self.error is not None or any(state.fetches or state.error for state in list(self.assigned.values()))
+
+    def take(self, most: int, undo: PollUndo) -> list[ConsumerRecord]:
+        """With the lock held: up to `most` fetched records. An error is raised once the records before it are gone.
+
+        The old positions go into `undo` before they move. They cannot be returned, as they matter when this never does.
+        """
+        states = list(self.assigned.values())
+        with_records = [state for state in states if state.fetches]
+        if self.error is not None and not with_records:
+            error, self.error = self.error, None
+            raise error
+        for state in states:
+            if state.error is not None and not state.fetches:
+                error, state.error = state.error, None
+                state.retry_at = time.monotonic() + RETRY_BACKOFF  # meanwhile the other partitions get through
+                raise error
+        unread = unread_responses(with_records)
+        records: list[ConsumerRecord] = []
+        for state in with_records:
+            undo.positions[state.partition] = state.position
+            state.undo = undo
+            while state.fetches and len(records) < most:
+                records += state.take(most - len(records))
+            self.assigned.move_to_end(state.partition)  # next time, the others come first
+            if len(records) >= most:
+                break
+        if unread_responses(with_records) != unread:
+            self.changed.notify_all()  # some fetcher has room to fetch again
+        return records
+
+    def put_back(self, undo: PollUndo) -> None:
+        """A `poll` was interrupted after it took records. They will be fetched again."""
+        with self.changed:
+            self.seek({partition: offset for partition, offset in undo.positions.items() if partition in self.assigned})
