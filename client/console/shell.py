@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import sys
 from collections.abc import Iterator
+from itertools import chain
 
 from client.cluster.connection import Connection
 from client.cluster.network_client import LONG_TIMEOUT, REQUEST_TIMEOUT
@@ -27,7 +28,7 @@ def run_shell(options: argparse.Namespace) -> None:
     typing = sys.stdin.isatty()
     try:
         shell.connect()
-        for line in _typed_lines() if typing else _piped_lines():
+        for line in _typed_lines() if typing else chain.from_iterable(read_lines(read_chunks(sys.stdin.buffer))):
             codec.feed(line + b"\n")
             event = codec.next_event()
             if isinstance(event, Request):
@@ -109,8 +110,3 @@ def _typed_lines() -> Iterator[bytes]:
         except EOFError:
             print()
             return
-
-
-def _piped_lines() -> Iterator[bytes]:
-    for lines in read_lines(read_chunks(sys.stdin.buffer)):
-        yield from lines

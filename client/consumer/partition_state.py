@@ -1,8 +1,9 @@
 """A consumer's position in one partition, and the records that have been fetched for it."""
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any, NamedTuple
 
 from client.cluster.metadata import TopicPartition
@@ -43,7 +44,8 @@ class FetchResponse:
         self._reply: Reply | None = reply  # until it has been parsed
         self._columns: list[list[Any]] = [[], [], [], [], []]  # ConsumerRecord's fields, from `offset` on
 
-    def records(self, partition: TopicPartition, start: int, stop: int) -> list[ConsumerRecord]:
+    def records(self, partition: TopicPartition, start: int, stop: int) -> Iterator[ConsumerRecord]:
+        """The rows from `start` up to `stop`. Each becomes a record only as the iterator reaches it."""
         if self._reply is not None:
             for offsets, run in self._reply.columns():
                 parts = offsets, run.timestamps or (), run.keys, run.values, run.headers or [()] * len(offsets)
@@ -52,8 +54,8 @@ class FetchResponse:
             self._reply = None
         columns = [column[start:stop] for column in self._columns]
         rows = zip(repeat(partition.topic), repeat(partition.partition), *columns)
-        # This means [ConsumerRecord(*row) for row in rows], but takes no Python step for each record.
-        return list(map(tuple.__new__, repeat(ConsumerRecord), rows))
+        # This means (ConsumerRecord(*row) for row in rows), but takes no Python step for each record.
+        return map(tuple.__new__, repeat(ConsumerRecord), rows)
 
 
 @dataclass(slots=True)
@@ -64,6 +66,7 @@ class CompletedFetch:
     start: int
     stop: int
     next_offset: int  # the position after them. Compaction leaves gaps, so it may be more than the last offset plus 1.
+    records: Iterator[ConsumerRecord] | None = None  # over those rows, once the first has been wanted
 
 
 class PollUndo:
@@ -106,10 +109,10 @@ class TopicPartitionState:
     def take(self, most: int) -> list[ConsumerRecord]:
         """Up to `most` records of the oldest fetch. The position moves past them."""
         fetch = self.fetches[0]
-        stop = min(fetch.stop, fetch.start + most)
-        records = fetch.response.records(self.partition, fetch.start, stop)
-        fetch.start = stop
-        if stop < fetch.stop:
+        fetch.records = fetch.records or fetch.response.records(self.partition, fetch.start, fetch.stop)
+        records = list(islice(fetch.records, min(most, fetch.stop - fetch.start)))
+        fetch.start += len(records)
+        if fetch.start < fetch.stop:
             self.position = records[-1].offset + 1
         else:
             self.position = fetch.next_offset

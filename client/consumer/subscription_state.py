@@ -75,18 +75,19 @@ class SubscriptionState:
                 error, state.error = state.error, None
                 state.retry_at = time.monotonic() + RETRY_BACKOFF  # meanwhile the other partitions get through
                 raise error
-        unread = unread_responses(with_records)
+        read_from = set()
         records: list[ConsumerRecord] = []
         for state in with_records:
             undo.positions[state.partition] = state.position
             state.undo = undo
             while state.fetches and len(records) < most:
+                read_from.add(state.fetches[0].response)
                 records += state.take(most - len(records))
             self.assigned.move_to_end(state.partition)  # next time, the others come first
             if len(records) >= most:
                 break
-        if unread_responses(with_records) != unread:
-            self.changed.notify_all()  # some fetcher has room to fetch again
+        if not read_from <= unread_responses(with_records):
+            self.changed.notify_all()  # a response is used up, so its fetcher has room to fetch again
         return records
 
     def put_back(self, undo: PollUndo) -> None:

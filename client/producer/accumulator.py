@@ -14,7 +14,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from client.errors import MiniKafkaError
 from client.process import BackgroundWorker, SafeCondition, held_here, log
@@ -24,7 +24,8 @@ from storage.record import Headers
 RECORD_OVERHEAD = 64  # about what Python spends on a record besides its bytes, so that empty ones fill the buffer too
 
 
-class ProducerConfig(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class ProducerConfig:
     """The options of MiniKafkaProducer that its parts need. docs/library.md explains them."""
 
     acks: str

@@ -69,10 +69,9 @@ class MiniKafkaProducer:
         """Queue one record. A value of None is a tombstone. Blocks only while the buffer is full."""
         if type(value) is not bytes:
             value = as_bytes(value, "a value")
-        size = len(value) if value else 0
-        if key is not None:
+        if key is not None and type(key) is not bytes:
             key = as_bytes(key, "a key")
-            size += len(key or b"")
+        size = (len(key) if key else 0) + (len(value) if value else 0)
         router = self._routers.get(topic)
         if router is None or (partition is not None and not 0 <= partition < len(router.queues)):
             router = self._router(topic, partition)
@@ -84,16 +83,19 @@ class MiniKafkaProducer:
         # A shortcut for the usual case, several times as fast as the general way below: a plain record, which fits into
         # the open batch. It does what `RecordAccumulator.append` would. `_is_owned` is `held_here`, without the call.
         accumulator = router.senders.accumulator
-        plain = headers is None and timestamp is None
-        if plain and not accumulator.arrivals and not accumulator.lock._is_owned():  # type: ignore[attr-defined]
+        if headers is None and timestamp is None and not accumulator.arrivals and not accumulator.lock._is_owned():  # type: ignore[attr-defined]
             pair = (key, value)
+            receipt = object.__new__(Receipt)  # filled in below: calling its `__init__` would slow `send` down
             with accumulator.lock:
                 batch = queue.open
                 if batch is not None and size <= batch.room and batch.count < self._config.batch_records:  # in one step
+                    receipt._senders = router.senders
+                    receipt._batch = batch
+                    receipt._row = batch.count
                     batch.items += pair
                     batch.count += 1
                     batch.room -= size
-                    return Receipt(router.senders, batch, batch.count - 1)
+                    return receipt
 
         pairs = () if headers is None else as_headers(headers)
         if timestamp is not None and (type(timestamp) is not int or not 0 <= timestamp <= MAX_NUMBER):
@@ -101,8 +103,8 @@ class MiniKafkaProducer:
         size += headers_size(pairs) if pairs else 0
         if self._router(topic, partition) is router:
             router.senders.wait_for_room()
-            if receipt := _append(router.senders, queue, [key, value], size, pairs, timestamp):
-                return receipt
+            if appended := _append(router.senders, queue, [key, value], size, pairs, timestamp):
+                return appended
         # The topic has more partitions now, or the pool has shut down. So choose again.
         return self.send(topic, value, key, partition=partition, headers=pairs, timestamp=timestamp)
 

@@ -72,7 +72,7 @@ def _read_value(argument: Argument, line: str, position: int) -> tuple[Any, int]
         return _read_records(line[position:]), len(line)
     is_rest = argument.form is Form.REST
     if argument.kind is BYTES:
-        return (_read_last_bytes(line[position:]), len(line)) if is_rest else _read_bytes(argument.name, line, position)
+        return _read_last_bytes(line, position) if is_rest else _read_bytes(argument.name, line, position)
     match = _all_at(line, position) if is_rest else _word_at(line, position)
     try:
         return argument.check(match[1], typed=True), match.end()
@@ -147,13 +147,13 @@ def _read_bytes(name: str, line: str, position: int) -> tuple[bytes, int]:
     return _utf8(text), _word_at(line, end).end()
 
 
-def _read_last_bytes(text: str) -> bytes:
+def _read_last_bytes(line: str, position: int) -> tuple[bytes, int]:
     """A value that is the rest of the line. It is taken as it was typed, unless all of it is one JSON string."""
-    if text[0] == '"':
-        decoded, end = _json_string_at(text, 0)
-        if decoded is not None and end == len(text):
-            return _utf8(decoded)
-    return text.encode()
+    if line[position] == '"':
+        text, end = _json_string_at(line, position)
+        if text is not None and end == len(line):
+            return _utf8(text), end
+    return line[position:].encode(), len(line)
 
 
 def _json_string_at(line: str, position: int) -> tuple[str | None, int]:
