@@ -29,13 +29,13 @@ from broker.runtime.threads import after, remaining
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
 from client.protocol.binary_codec import MAGIC, BinaryCodec
-from client.protocol.messages import Close, Raw, Refusal, Request
+from client.protocol.messages import BadRequest, Close, Raw, Request
 from client.protocol.text_codec import TextCodec
 from storage import StorageError
 from storage.disk import Disk
 from storage.events import EventKind
 
-Incoming = Request | KafkaRequest | Refusal | Raw | Close  # whatever a codec finds in the bytes
+Incoming = Request | KafkaRequest | BadRequest | Raw | Close  # whatever a codec finds in the bytes
 
 _WRITES = (KafkaCommand.PRODUCE, KafkaCommand.PRODUCE_BATCH)
 _SMALLEST_BUFFER = 4 << 10
@@ -126,14 +126,14 @@ class KafkaRequestHandler(socketserver.BaseRequestHandler):
                 return dispatch_for_peer(session, request)
             case Request(command=KafkaCommand.PEER_HELLO):
                 return self._greet_peer(request)
-            case Request() | Refusal() if self._slot is Slot.SPARE:
+            case Request() | BadRequest() if self._slot is Slot.SPARE:
                 session.closing = True
                 return self.server.quota.error()
             case Request():
                 return dispatch(session, request)
             case KafkaRequest():
                 return dispatch_kafka(request)
-            case Refusal():
+            case BadRequest():
                 return request.error
             case Raw():
                 return request

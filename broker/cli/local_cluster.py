@@ -14,8 +14,8 @@ from typing import Any
 
 from broker.cli.output import decode_event
 from broker.runtime.threads import after, remaining
+from client.cluster.connection import Connection
 from client.commands import KafkaCommand
-from client.connection import Connection
 from client.errors import MiniKafkaError
 from storage.events import Event
 

@@ -8,10 +8,10 @@ from broker.handlers import dispatch
 from broker.handlers.registry import PendingWrite
 from broker.handlers.session import Session
 from broker.metadata.model import Fields
+from client.cluster.connection import Connection
 from client.commands import KafkaCommand
-from client.connection import Connection
 from client.errors import MiniKafkaError, bad_request
-from client.protocol.messages import Refusal, Reply, Request
+from client.protocol.messages import BadRequest, Reply, Request
 from client.protocol.text_codec import TextCodec
 from storage.events import EventKind
 
@@ -34,7 +34,7 @@ def run_command(broker: KafkaBroker, line: str) -> Fields:
     if isinstance(parsed, Request):
         note = _fit_to_console(parsed)
         outcome = _run(broker, parsed)
-    elif isinstance(parsed, Refusal):
+    elif isinstance(parsed, BadRequest):
         outcome = parsed.error
     else:
         outcome = bad_request("that line holds no command; type HELP for the list")
