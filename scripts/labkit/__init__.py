@@ -11,6 +11,7 @@ removed, so it cannot drift from the reference. Its checks drive those functions
     runner.py        watches that process, and survives it
     report.py        results as text
     submissions.py   finding a lab's files in whatever a student handed in
+    versions.py      telling work from an older starter apart from wrong work
     grades.py        the table, the CSV and Gradescope's results.json
     commands.py      the command line
 

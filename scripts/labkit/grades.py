@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from labkit import report, starter
+from labkit import report, starter, versions
 from labkit.catalog import Lab
 from labkit.runner import Result, Settings, run_checks
 from labkit.submissions import Submission
@@ -25,9 +25,13 @@ def grade(path: Path, labs: Sequence[Lab], code: starter.Files, settings: Settin
     submission, graded = Submission(path), []
     for lab in labs:
         files, notes = submission.files_for(lab, code)
+        blanked = starter.blanked(lab, code)
         with tempfile.TemporaryDirectory(prefix="lab-", ignore_cleanup_errors=True) as tree:
-            starter.write(code | starter.blanked(lab, code) | files, Path(tree))
-            graded.append(Graded(lab, run_checks(lab, Path(tree), lab.checks(), settings), notes))
+            starter.write(code | blanked | files, Path(tree))
+            results = run_checks(lab, Path(tree), lab.checks(), settings)
+        if any(result.verdict != "passed" for result in results):
+            notes = versions.misfit_notes(files, blanked, code) + notes
+        graded.append(Graded(lab, results, notes))
     return graded
 
 

@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 from labkit import grades, source, starter
+from labkit.runner import Settings
 from labkit.submissions import Submission
 
 from tests.labs.kit import CODE, lab_named, lab_py, make_starter
@@ -190,3 +191,23 @@ def test_labs_handed_in_together_are_graded_apart_and_on_the_instructors_seeds(t
     starter.write(starter.solved(LAB, CODE, "remembers_one_batch"), tmp_path / "bob")
     lab_py("grade", "producer", tmp_path / "bob", "--one", "--out", tmp_path / "out", "--seeds", "777-778")
     assert "--seeds 777\n" in (tmp_path / "out" / "report.txt").read_text(encoding="utf-8")
+
+
+OLDER = {
+    "lacks ProducerTable.update": RIGHT[TABLE].replace(b"def update(", b"def note("),
+    "imports storage.writer, which is gone": RIGHT[TABLE] + b"from storage.writer import MAX_UNSYNCED\n",
+}
+
+
+@pytest.mark.parametrize("reason", OLDER)
+def test_work_that_no_longer_fits_is_told_which_version_to_be_graded_with(reason, tmp_path):
+    starter.write(RIGHT | {TABLE: OLDER[reason]}, tmp_path)
+    [graded] = grades.grade(tmp_path, [LAB], CODE, Settings())
+    [note] = graded.notes
+    assert f"{TABLE} does not fit this version's starter: it {reason}" in note and "1.0.0" in note
+
+
+def test_work_that_passes_gets_no_word_of_versions_whatever_it_lacks(tmp_path):
+    starter.write(RIGHT | {TABLE: RIGHT[TABLE].replace(b"_KAFKA_SEQUENCE_LIMIT", b"_WRAP")}, tmp_path)
+    [graded] = grades.grade(tmp_path, [LAB], CODE, Settings())
+    assert (graded.notes, {result.verdict for result in graded.results}) == ([], {"passed"})
