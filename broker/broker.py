@@ -10,13 +10,15 @@ from broker.cluster.backups import BackupDetector
 from broker.cluster.controller_client import ControllerClient
 from broker.cluster.controller_server import ControllerServer
 from broker.cluster.faults import Faults
+from broker.cluster.group_coordinator import GroupCoordinator
+from broker.cluster.host import run
 from broker.cluster.identity import Identity
-from broker.cluster.lifecycle import BrokerLifecycle
+from broker.cluster.lifecycle import BrokerLifecycle, LocalLogs
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.peers import Peers
+from broker.cluster.thread_host import ThreadHost
 from broker.cluster.transport import TcpTransport
 from broker.config import BrokerConfig, show_address
-from broker.groups.coordinator import GroupCoordinator
 from broker.metadata.model import Fields, Topic
 from broker.metadata.view import ClusterMetadata
 from broker.replication.log_manager import LogManager
@@ -56,14 +58,14 @@ class KafkaBroker:
         self.fair_lock = FairLock()
         self.metrics = Metrics()
         self.turns: dict[str, Iterator[int]] = {}  # by topic id: whose turn it is for a record without a key
-        self.faults = Faults(set(config.voters) - {config.node_id})
+        self.faults = Faults(set(config.voters) - {config.node_id}, self.events)
         self.data = DataDirectory(Path(config.data_dir), config.node_id, disk or Disk(), self.halt)
         try:
-            self.identity = Identity(config, self.data, lambda node: self.raft.forget_peer(node))
+            self.identity = Identity(config, self.data, lambda node: self.raft.forget_peer(node), self.events)
             self.backups = BackupDetector(config, self.data, self.identity, lambda: self.raft.saved_state(), self.halt)
             self.peers = Peers(config, self.identity, self.backups, self.faults, stopping)
             self.transport = TcpTransport(config, self.peers, self.identity, self.backups, self.faults, self.background)
-            self.metadata_cache = MetadataCache(stopping, self._on_applied)
+            self.metadata_cache = MetadataCache(stopping, self._on_applied, self.events)
             if config.sole_survivor:
                 become_sole_voter(self.data.raft_path, config.node_id, self.data.disk)
             self.raft: RaftNode = RaftNode(
@@ -76,14 +78,20 @@ class KafkaBroker:
             if isinstance(error, VotersChangedError) and not config.clustered:
                 raise StorageError(f"{error}. If the other nodes are lost for good, add --sole-survivor") from None
             raise
-        self.controller_server = ControllerServer(config, self.metadata_cache, self.raft)
-        self.controller = ControllerClient(
-            config, self.metadata_cache, self.raft, self.controller_server, self.peers, stopping
-        )
+        host = ThreadHost(config, self.events, self.metadata_cache, self.raft, self.peers)
+        self.controller_server = ControllerServer(host)
+        self.controller = ControllerClient(host, self.controller_server)
         self.directories = LogManager(config, self.data, self.fair_lock)
         self.replica_manager = ReplicaManager(config, self.metadata_cache, self.directories, stopping)
-        self.groups = GroupCoordinator(config, self.metadata_cache, self.controller)
-        self._registration: BrokerLifecycle | None = None
+        self.groups = GroupCoordinator(host, self.controller)
+        logs = LocalLogs(
+            topics_to_adopt=lambda: self.directories.topics_to_adopt(self.metadata_cache),
+            open_all=self.replica_manager.open_all,
+            epochs_to_raise=self.replica_manager.epochs_to_raise,
+            before_registering=self.directories.note_running,
+            after_registering=self.directories.note_registered,
+        )
+        self._lifecycle = BrokerLifecycle(host, self.controller, self.data, self.identity, logs)
 
     @property
     def metadata(self) -> ClusterMetadata:
@@ -93,11 +101,12 @@ class KafkaBroker:
 
     def start(self, host: str, port: int, admin_port: int | None) -> None:
         """Begin to join the cluster, telling it these addresses. `wait_until_ready` says when that is done."""
-        self._registration = BrokerLifecycle(self, host, port, admin_port)
         self.raft.start()
         timing = self.config.timing
-        self.background.repeat("controller", self.controller_server.tick, min(timing.heartbeat, timing.beat))
-        self.background.start("start-up", self._join)
+        self.background.repeat(
+            "controller", lambda: run(self.controller_server.tick_task()), min(timing.heartbeat, timing.beat)
+        )
+        self.background.start("start-up", lambda: self._join(host, port, admin_port))
 
     def wait_until_ready(self, deadline: float) -> bool:
         self.metadata_cache.wait_for(self.ready.is_set, deadline)
@@ -112,8 +121,8 @@ class KafkaBroker:
 
     def begin_stop(self) -> None:
         """Hand over, and wake everything that waits."""
-        if self._registration is not None and self.ready.is_set() and self.config.clustered:
-            self._registration.leave()
+        if self.ready.is_set() and self.config.clustered:
+            run(self._lifecycle.leave_task())
         self.stopping.set()
         self.metadata_cache.wake()
         self.replica_manager.wake_all()
@@ -128,20 +137,22 @@ class KafkaBroker:
             self.directories.note_all_synced()
         self.data.close()
 
-    def _join(self) -> None:
-        assert self._registration is not None
+    def _join(self, host: str, port: int, admin_port: int | None) -> None:
         background, timing = self.background, self.config.timing
         known_committed = self.raft.status().commit_index  # peers are shown this history, so apply it first
         self.metadata_cache.wait_for(lambda: self.metadata_cache.metadata.applied_index >= known_committed, after(60))
         self.peers.greet_all()
         self.transport.start(self.raft.receive)
         try:
-            if not self._registration.join():
+            if not run(self._lifecycle.join_task(host, port, admin_port)):
                 return
         except (MiniKafkaError, StorageError, OSError) as error:
             self.halt(f"cannot start in {self.data.path}: {getattr(error, 'message', error)}")
             return
-        background.repeat("beat", self._registration.beat, timing.beat)
+        self.metadata_cache.announce = True
+        background.repeat(
+            "heartbeat", lambda: run(self._lifecycle.heartbeat_task(self.groups.open_connections())), timing.beat
+        )
         self.replica_manager.reconcile()
         background.repeat("reconcile", self.replica_manager.follow_metadata)
         background.repeat("cleaner", Cleaning(self.replica_manager, self.stopping).clean_all, _CLEAN_EVERY)
@@ -165,11 +176,11 @@ class KafkaBroker:
         self.controller_server.on_raft_change(status)
 
     def _on_applied(self, metadata: ClusterMetadata) -> None:
-        if metadata.layout_index == metadata.applied_index:
+        if metadata.partitions_index == metadata.applied_index:
             for topic_id in metadata.deleted_topics.keys() & list(self.turns):
                 del self.turns[topic_id]
         if self.config.clustered:
-            self.backups.note_applied(metadata)
+            self.backups.on_applied(metadata)
             for node, directory in metadata.directories.items():
                 self.identity.learn(node, directory)
 
@@ -195,7 +206,7 @@ class KafkaBroker:
         def opened() -> bool:  # they are opened in order
             return bool(topic and ours and (last := self.replica_manager.get(topic.topic_id, ours[-1])) and last.state)
 
-        self.replica_manager.wait_for_layout(self.metadata_cache.metadata.layout_index, deadline, or_until=opened)
+        self.replica_manager.wait_for_layout(self.metadata_cache.metadata.partitions_index, deadline, or_until=opened)
 
     def topic(self, name: str, deadline: float, partition: int = 0) -> Topic:
         """Raises UNKNOWN_TOPIC or UNKNOWN_PARTITION, but only when sure: it may have just been made at another
@@ -221,7 +232,7 @@ class KafkaBroker:
             if not last_try:  # the metadata is a moment ahead of the logs
                 leading = functools.partial(self._leads, topic.topic_id, partition)
                 self.replica_manager.wait_for_layout(
-                    self.metadata_cache.metadata.layout_index, deadline, or_until=leading
+                    self.metadata_cache.metadata.partitions_index, deadline, or_until=leading
                 )
         if replica is not None and replica.problem is not None:
             raise storage_refusal(replica.problem)
@@ -236,7 +247,7 @@ class KafkaBroker:
             message = f"this broker has no replica of {name}/{partition}; brokers {list(state.replicas)} do"
             raise MiniKafkaError(refusal.code, message, **refusal.fields)
         if self.replica_manager.get(topic.topic_id, partition) is None:
-            self.replica_manager.wait_for_layout(self.metadata_cache.metadata.layout_index, deadline)
+            self.replica_manager.wait_for_layout(self.metadata_cache.metadata.partitions_index, deadline)
         replica = self.replica_manager.get(topic.topic_id, partition)
         if replica is None:
             raise MiniKafkaError("NO_LEADER", f"this broker is still creating {name}/{partition}; try again")

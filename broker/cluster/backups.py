@@ -21,8 +21,8 @@ from broker.metadata.view import ClusterMetadata
 from raft.log import SavedState
 from storage.data_directory import DataDirectory
 
-_NOTE = "heard.json"  # not synced, since it changes with every Raft record. Losing it loses only evidence
-_NOTE_BYTES_A_NODE = 100
+_FILE = "heard.json"  # not synced, since it changes with every Raft record. Losing it loses only evidence
+_FILE_BYTES_A_NODE = 100
 
 
 class BackupDetector:
@@ -47,20 +47,20 @@ class BackupDetector:
         self._forked_peers: set[int] = set()
         self.has_had_leader = False
 
-    def note_applied(self, metadata: ClusterMetadata) -> None:
+    def on_applied(self, metadata: ClusterMetadata) -> None:
         self._applied = (metadata.applied_index, metadata.history)
 
     # With every Raft message
 
-    def papers(self) -> Fields:
+    def envelope_fields(self) -> Fields:
         index, history = self._applied
         return {"saved": self._saved_state(), "applied": index, "controllers": history.controllers[-1:]}
 
-    def accepts(self, node: int, directory_id: str, papers: Fields) -> bool:
+    def accepts(self, node: int, directory_id: str, envelope: Fields) -> bool:
         """Whether Raft may hear this message. If so, what it says of its sender is remembered first."""
-        if node in self._forked_peers or self._has_forked(node, papers):
+        if node in self._forked_peers or self._has_forked(node, envelope):
             return False
-        saved = SavedState(*papers["saved"])
+        saved = SavedState(*envelope["saved"])
         with self._lock:
             known_id, known = self._heard.get(node, (None, saved))
             if known_id != directory_id or saved > known:
@@ -97,10 +97,10 @@ class BackupDetector:
     def _count_as_wiped(self, witness: int) -> None:
         found = f"node {witness} remembers a later state of this node, so {self._data.path} was restored from a backup"
         if self.has_had_leader:  # dropping out now would only take the majority away from those who have gone on
-            self._identity.say_once(f"{found}. It has since caught up with a controller, and goes on")
+            self._identity.warn_once(f"{found}. It has since caught up with a controller, and goes on")
             return
         self._data.renew_directory_id()
-        self._identity.say_once(
+        self._identity.warn_once(
             f"{found}. It counts as wiped: it gets no vote until a majority made of the other nodes has admitted it, "
             f"and then it copies what it lacks"
         )
@@ -110,7 +110,7 @@ class BackupDetector:
         if not history.contradicts(History.from_json(theirs["controllers"]), min(index, theirs["applied"])):
             return False
         self._forked_peers.add(node)
-        self._identity.say_once(
+        self._identity.warn_once(
             f"node {self._config.node_id} refuses node {node}: the two have committed different changes, which happens "
             f"when some node's directory is restored from a backup"
         )
@@ -121,7 +121,7 @@ class BackupDetector:
 
     def _load(self) -> dict[int, tuple[str, SavedState]]:
         try:
-            stored = json.loads(self._data.disk.read(self._data.own_path / _NOTE))
+            stored = json.loads(self._data.disk.read(self._data.own_path / _FILE))
             return {
                 int(node): (str(name), SavedState(int(term), bool(voted), int(index)))
                 for node, name, (term, voted, index) in stored
@@ -131,6 +131,6 @@ class BackupDetector:
 
     def _save(self) -> None:
         text = json.dumps([(node, *heard) for node, heard in self._heard.items()])
-        padded = text.ljust(_NOTE_BYTES_A_NODE * len(self._config.voters)) + "\n"  # so that it covers the old text
+        padded = text.ljust(_FILE_BYTES_A_NODE * len(self._config.voters)) + "\n"  # so that it covers the old text
         with contextlib.suppress(OSError):
-            self._data.disk.overwrite(self._data.own_path / _NOTE, padded.encode())
+            self._data.disk.overwrite(self._data.own_path / _FILE, padded.encode())

@@ -1,108 +1,127 @@
 """Reaching the controller from any broker: a call if it is this one, a request to a peer if not."""
 
-import threading
-import time
-
 from broker.cluster.controller_server import ControllerServer, no_controller
-from broker.cluster.metadata_cache import MetadataCache
-from broker.cluster.peers import Peers
-from broker.config import BrokerConfig
+from broker.cluster.host import Host, Task, run
 from broker.metadata.model import Fields
-from broker.runtime.threads import after, remaining
 from client.errors import MiniKafkaError
-from raft import RaftNode
+
+_TIME_FOR_REPLY = 0.2  # we wait this much longer than the controller does, so that its own error reaches us
 
 
 class ControllerClient:
-    """When a method returns, this broker's own metadata shows the outcome."""
+    """Finds the controller, asks it, and tries again where that is safe.
 
-    def __init__(
-        self, config: BrokerConfig, store: MetadataCache, raft: RaftNode, office: ControllerServer, peers: Peers,
-        stopping: threading.Event,
-    ) -> None:  # fmt: skip
-        self._config, self._store, self._raft, self._office, self._peers = config, store, raft, office, peers
-        self._stopping = stopping
+    It keeps two promises. When a change returns, this broker's own metadata shows it. And NO_CONTROLLER means that
+    nothing was changed: where that is not certain, the error is OUTCOME_UNKNOWN.
+
+    It has no state of its own, so any thread may call it.
+    """
+
+    def __init__(self, host: Host, server: ControllerServer) -> None:
+        self._host = host
+        self._server = server
+
+    # For threads
 
     def catch_up(self, deadline: float) -> None:
-        """Apply everything that was committed before this call. A broker in a minority gets NO_CONTROLLER."""
-        if self._config.clustered or not self._raft.status().ready:
-            self.ask("catch_up", {}, deadline)
+        run(self.catch_up_task(deadline))
 
     def change(self, record_type: str, data: Fields, deadline: float) -> None:
-        """Commit a record. It is sent only to a controller that has just shown that it has a majority, so that a
-        minority says "nothing happened" rather than "outcome unknown"."""
-        while True:
-            self.catch_up(deadline)
-            try:
-                index = self.ask_once("change", {"type": record_type, "data": data}, deadline)
-            except OSError:
-                raise _unconfirmed("the controller did not answer") from None
-            except MiniKafkaError as error:
-                # A controller that cannot write steps down, so unless that disk is ours, the next one can do it.
-                another_can = error.code == "STORAGE_ERROR" and not self._raft.status().problem
-                if not (error.code == "NO_CONTROLLER" or another_can) or not self._pause(deadline):
-                    raise
-            else:
-                if not self._wait_until_applied(index, deadline):
-                    raise _unconfirmed("the controller accepted it, but this broker has not yet seen the result")
-                return
+        run(self.change_task(record_type, data, deadline))
 
     def change_here(self, record_type: str, data: Fields, deadline: float) -> None:
         """Commit a record only if this broker is the controller. One that was frozen and replaced meanwhile cannot."""
-        self._office.answer("change", {"type": record_type, "data": data}, deadline)
+        run(self._server.answer_task("change", {"type": record_type, "data": data}, deadline))
 
-    def ask(self, operation: str, body: Fields, deadline: float) -> None:
-        """An operation that is safe to repeat. It is, until a few elections' time has gone by."""
-        deadline = min(deadline, after(4 * self._config.timing.election_max))
+    # The tasks
+
+    def catch_up_task(self, deadline: float) -> Task[None]:
+        """Apply everything that was committed before this call. A broker in a minority gets NO_CONTROLLER."""
+        if self._host.config.clustered or not self._host.raft_status().ready:  # else nobody can be ahead of us
+            yield from self.ask_task("catch_up", {}, deadline)
+
+    def change_task(self, record_type: str, data: Fields, deadline: float) -> Task[int]:
+        """Commit a record, and return its index.
+
+        Catching up first proves that the controller has a majority. Without that, a controller in a minority would
+        append the record, and could then only say "outcome unknown" where "nothing happened" is far more useful.
+        """
+        while True:
+            yield from self.catch_up_task(deadline)
+            try:
+                index = yield from self.ask_once_task("change", {"type": record_type, "data": data}, deadline)
+            except OSError:
+                raise _outcome_unknown("the controller did not answer") from None
+            except MiniKafkaError as error:
+                # A controller that cannot write steps down, so unless that disk is ours, the next one can do it.
+                another_can = error.code == "STORAGE_ERROR" and not self._host.raft_status().problem
+                may_retry = error.code == "NO_CONTROLLER" or another_can
+                if not may_retry or not (yield from self._back_off(deadline)):
+                    raise
+            else:
+                if not (yield from self._wait_until_applied(index, deadline)):
+                    raise _outcome_unknown("the controller accepted it, but this broker has not yet seen the result")
+                return index
+
+    def ask_task(self, operation: str, body: Fields, deadline: float) -> Task[None]:
+        """Do an operation that is safe to repeat. Try until it works, or there has been time for a few elections."""
+        host = self._host
+        deadline = min(deadline, host.now() + 4 * host.config.timing.election_max)
         while True:
             try:
-                if self._wait_until_applied(self.ask_once(operation, body, deadline), deadline):
+                index = yield from self.ask_once_task(operation, body, deadline)
+                if (yield from self._wait_until_applied(index, deadline)):
                     return
             except OSError:
                 pass
             except MiniKafkaError as error:
                 if error.code not in ("NO_CONTROLLER", "OUTCOME_UNKNOWN"):
                     raise
-            if not self._pause(deadline):
-                problem = self._raft.status().problem
-                raise no_controller() if problem is None else _own_trouble(problem)
+            if not (yield from self._back_off(deadline)):
+                problem = host.raft_status().problem
+                raise no_controller() if problem is None else _cannot_keep_up(problem)
 
-    def ask_once(self, operation: str, body: Fields, deadline: float) -> int:
-        """Raises OSError if the request was sent, or may have been, and no answer came."""
-        status = self._raft.status()
-        if status.leader is None and status.problem and not self._config.clustered:
+    def ask_once_task(self, operation: str, body: Fields, deadline: float) -> Task[int]:
+        """One try. Raises OSError if the request was sent, or may have been, and no answer came."""
+        host = self._host
+        status = host.raft_status()
+        if status.leader is None and status.problem and not host.config.clustered:
             raise MiniKafkaError("STORAGE_ERROR", f"the controller {status.problem}")
         if status.leader is None:
             raise no_controller()
-        if status.leader == self._config.node_id:
-            return self._office.answer(operation, body, deadline)
+        if status.leader == host.config.node_id:
+            return (yield from self._server.answer_task(operation, body, deadline))
 
-        def deposed() -> bool:  # a frozen controller never answers, and never hangs up
-            return self._raft.status().leader not in (None, status.leader)
+        def is_replaced() -> bool:  # a frozen controller never answers, and never hangs up
+            return host.raft_status().leader not in (None, status.leader)
 
-        body = {**body, "seconds": remaining(deadline)}
-        return int(self._peers.ask(status.leader, operation, body, deadline + 0.2, deposed)["index"])
+        body = {**body, "seconds": max(0.0, deadline - host.now())}
+        return int((yield host.ask_controller(status.leader, operation, body, deadline + _TIME_FOR_REPLY, is_replaced)))
 
-    def _wait_until_applied(self, index: int, deadline: float) -> bool:
-        return self._store.wait_for(lambda: self._store.metadata.applied_index >= index, deadline)
+    def _wait_until_applied(self, index: int, deadline: float) -> Task[bool]:
+        yield self._host.wait_for(lambda: self._host.metadata.applied_index >= index, deadline)
+        return self._host.metadata.applied_index >= index
 
-    def _pause(self, deadline: float) -> bool:
-        """Wait for news of a controller, or a moment. False if there is no time left to try again."""
-        before = self._raft.status()
+    def _back_off(self, deadline: float) -> Task[bool]:
+        """Wait a moment, or until the controller changes. Returns whether there is time left to try again."""
+        host = self._host
+        before = host.raft_status()
 
-        def news() -> bool:
-            status = self._raft.status()
+        def controller_has_changed() -> bool:
+            status = host.raft_status()
             return (status.leader, status.ready) != (before.leader, before.ready)
 
-        self._store.wait_for(news, min(deadline, after(0.01 if before.ready else self._config.timing.heartbeat)))
-        return time.monotonic() < deadline and not self._stopping.is_set()
+        # If Raft says that this node is ready to lead, its ControllerServer is about to hear so too.
+        moment = 0.01 if before.ready else host.config.timing.heartbeat
+        yield host.wait_for(controller_has_changed, min(deadline, host.now() + moment))
+        return host.now() < deadline and not host.is_stopping()
 
 
-def _own_trouble(problem: str) -> MiniKafkaError:
+def _cannot_keep_up(problem: str) -> MiniKafkaError:
     return MiniKafkaError("NO_CONTROLLER", f"this broker cannot keep up with the metadata ({problem}); try another")
 
 
-def _unconfirmed(reason: str) -> MiniKafkaError:
+def _outcome_unknown(reason: str) -> MiniKafkaError:
     return MiniKafkaError(
         "OUTCOME_UNKNOWN", f"{reason}, so the change may or may not be made; look before you try again"
     )

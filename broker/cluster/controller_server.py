@@ -1,55 +1,59 @@
-"""Being the controller: answering other brokers, and proposing what the rules in metadata/controller.py decide."""
+"""Being the controller: answering brokers' requests, and proposing to Raft what the controller's timers decide."""
 
 import contextlib
-import secrets
-import threading
-import time
 
-from broker.cluster.metadata_cache import MetadataCache
-from broker.config import BrokerConfig
-from broker.groups import changes as group_changes
-from broker.metadata import placement, tickets
+from broker.cluster.host import Host, Task
+from broker.metadata import group_changes, placement, tickets
 from broker.metadata.controller import Controller
 from broker.metadata.model import Fields
 from broker.metadata.records import check_record
-from broker.runtime.threads import after, remaining
 from client.errors import MiniKafkaError
-from raft import NotLeaderError, OutcomeUnknownError, RaftNode, RaftStatus
+from raft import NotLeaderError, OutcomeUnknownError, RaftStatus
 from storage import StorageError
 
+# What a broker may ask. On the wire, "beat" is a broker's heartbeat, and "heartbeat" is a group member's.
 OPERATIONS = ("catch_up", "change", "beat", "heartbeat")
 
 
 class ControllerServer:
-    """Every broker has one. It answers NO_CONTROLLER unless this node leads Raft. The store's lock guards `_rules`."""
+    """The only way for a record to get into the metadata log. Every broker has one.
 
-    def __init__(self, config: BrokerConfig, store: MetadataCache, raft: RaftNode) -> None:
-        self._config, self._store, self._raft = config, store, raft
-        self._rules: Controller | None = None
+    It answers NO_CONTROLLER unless this node leads Raft and has applied all that earlier leaders committed. So a
+    request is never judged by metadata from before this node's election.
+
+    Requests run on their callers' threads, and the timers on the "controller" thread. The host's lock guards its state.
+    """
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._controller: Controller | None = None  # None while this node is not the controller
         self._term = 0
-        self._last_leader: int | None = None
-        self._placing = threading.Lock()  # one placement at a time, so that each sees the load that the last one added
+        self._last_leader: int | None = None  # the other node that this one last followed
+        self._is_placing = False
 
     def on_raft_change(self, status: RaftStatus) -> None:
-        with self._store.changed:
+        """Become the controller, with fresh timers for each term, or cease to be it."""
+        host = self._host
+        with host.lock:
             if not status.ready:
-                self._rules = None
-            elif self._rules is None or status.term != self._term:
-                name, timing = secrets.token_hex(4), self._config.timing
-                self._rules = Controller(status.node_id, timing, time.monotonic(), self._last_leader, name)
-                self._term, self._last_leader = status.term, None
+                self._controller = None
+            elif self._controller is None or status.term != self._term:
+                name = host.random_name(4)
+                self._controller = Controller(status.node_id, host.config.timing, host.now(), self._last_leader, name)
+                self._term = status.term
+                self._last_leader = None
             if status.leader not in (None, status.node_id):
                 self._last_leader = status.leader
-            self._store.changed.notify_all()
+        host.wake()
 
-    def answer(self, operation: str, body: Fields, deadline: float) -> int:
+    def answer_task(self, operation: str, body: Fields, deadline: float) -> Task[int]:
         """Do one of OPERATIONS. Returns an index: once the asker has applied that far, it sees the outcome."""
         try:
             if operation == "catch_up":
-                return self._raft.read_index(remaining(deadline))
+                return int((yield self._host.read_index(deadline)))
             if operation == "change":
-                return self._change(body["type"], body["data"], deadline)
-            return self._beat(body) if operation == "beat" else self._heartbeat(body)
+                return (yield from self._change(body["type"], body["data"], deadline))
+            return self._heartbeat(operation, body)
         except NotLeaderError:
             raise no_controller() from None
         except OutcomeUnknownError as error:
@@ -59,73 +63,84 @@ class ControllerServer:
         except StorageError as error:
             raise MiniKafkaError("STORAGE_ERROR", f"the controller {error}") from None
 
-    def tick(self) -> None:
-        """Wait for office, then act on the timers."""
-        if not self._store.wait_for(lambda: self._rules, after(60)):
-            return
-        with self._store.changed:
-            proposals = self._rules.decide(self._store.metadata, time.monotonic()) if self._rules else []
-        with contextlib.suppress(MiniKafkaError):  # whatever is still true will be decided again
+    def tick_task(self) -> Task[None]:
+        """Wait until this node is the controller. Then look at the timers once, and propose what is due."""
+        host = self._host
+        yield host.wait_for(lambda: self._controller, host.now() + 60)
+        with host.lock:
+            proposals = self._controller.decide(host.metadata, host.now()) if self._controller else []
+        with contextlib.suppress(MiniKafkaError):  # whatever is still due will be decided again at the next tick
             for record_type, data in proposals:
-                self.answer("change", {"type": record_type, "data": data}, after(self._config.timing.election_max))
+                deadline = host.now() + host.config.timing.election_max
+                yield from self.answer_task("change", {"type": record_type, "data": data}, deadline)
 
-    def _in_office(self) -> Controller:
-        if self._rules is None:
+    def _active_controller(self) -> Controller:
+        if self._controller is None:
             raise no_controller()
-        return self._rules
+        return self._controller
 
-    def _change(self, record_type: str, data: Fields, deadline: float) -> int:
+    def _change(self, record_type: str, data: Fields, deadline: float) -> Task[int]:
         try:
             if record_type in ("create_topic", "add_partitions"):
-                return self._place_and_propose(record_type, data, deadline)
-            return self._propose(record_type, data, deadline)
-        except MiniKafkaError as refusal:
-            # The client will take this for its answer, so its earlier tries must not succeed behind its back.
-            if not refusal.retriable and tickets.skips_a_try(self._store.metadata, data):
-                self._propose("no_op", {"ticket": data["ticket"]}, deadline)
+                return (yield from self._place_and_propose(record_type, data, deadline))
+            return (yield from self._propose(record_type, data, deadline))
+        except MiniKafkaError as error:
+            # The client will take this error as final. If an earlier try of the same change is still on its way, it
+            # must not succeed afterwards. Committing the ticket alone shuts it out.
+            if not error.retriable and tickets.skips_a_try(self._host.metadata, data):
+                yield from self._propose("no_op", {"ticket": data["ticket"]}, deadline)
             raise
 
-    def _place_and_propose(self, record_type: str, data: Fields, deadline: float) -> int:
-        if not self._placing.acquire(timeout=remaining(deadline)):
-            raise no_controller()
+    def _place_and_propose(self, record_type: str, request: Fields, deadline: float) -> Task[int]:
+        """Choose brokers for new partitions. Placements take turns, so that each sees the load that the last added."""
+        host = self._host
+        while not self._try_to_start_placing():
+            if host.now() >= deadline or host.is_stopping():
+                raise no_controller()
+            yield host.wait_for(lambda: not self._is_placing, deadline)
         try:
-            voters, limit = self._config.voters, self._config.max_partitions
-            with self._store.changed:
-                metadata = self._store.metadata
-                self._in_office()
-                check_record(metadata, record_type, data)
+            voters, limit = host.config.voters, host.config.max_partitions
+            with host.lock:
+                self._active_controller()
+                check_record(host.metadata, record_type, request)
                 if record_type == "create_topic":
-                    data = placement.plan_topic(metadata, data, secrets.token_hex(8), voters, limit)
+                    data = placement.plan_topic(host.metadata, request, host.random_name(8), voters, limit)
                 else:
-                    data = placement.plan_partitions(metadata, data, voters, limit)
-            return self._propose(record_type, data, deadline)
+                    data = placement.plan_partitions(host.metadata, request, voters, limit)
+            return (yield from self._propose(record_type, data, deadline))
         finally:
-            self._placing.release()
+            self._is_placing = False
+            host.wake()
 
-    def _propose(self, record_type: str, data: Fields, deadline: float) -> int:
-        with self._store.changed:
-            rules = self._in_office()
-            check_record(self._store.metadata, record_type, data)
-            if record_type == "join_group":
-                rules.member_heard(self._store.metadata, data["group"], data["member"], time.monotonic())
-            data = rules.signed(self._store.metadata, data)
-        index, refusal = self._raft.propose(record_type, data, remaining(deadline))
-        if isinstance(refusal, MiniKafkaError):
-            raise refusal
-        return index
+    def _try_to_start_placing(self) -> bool:
+        with self._host.lock:
+            was_free = not self._is_placing
+            self._is_placing = True
+            return was_free
 
-    def _beat(self, body: Fields) -> int:
-        with self._store.changed:
-            metadata, now = self._store.metadata, time.monotonic()
-            self._in_office().broker_heard(metadata, body["node_id"], body["incarnation"], body["connections"], now)
-            return metadata.applied_index
+    def _propose(self, record_type: str, data: Fields, deadline: float) -> Task[int]:
+        host = self._host
+        with host.lock:
+            controller = self._active_controller()
+            check_record(host.metadata, record_type, data)
+            if record_type == "join_group":  # joining again counts as a heartbeat
+                controller.member_heard(host.metadata, data["group"], data["member"], host.now())
+            data = controller.signed(host.metadata, data)
+        index, error = yield host.propose(record_type, data, deadline)
+        if error is not None:
+            raise error
+        return int(index)
 
-    def _heartbeat(self, body: Fields) -> int:
-        """It only restarts a timer. Letting go of partitions is a change like any other."""
-        with self._store.changed:
-            metadata, rules = self._store.metadata, self._in_office()
-            group_changes.check_member(metadata, body)
-            rules.member_heard(metadata, body["group"], body["member"], time.monotonic())
+    def _heartbeat(self, operation: str, body: Fields) -> int:
+        """A broker's or a member's heartbeat only restarts a timer. It writes no record, so it waits for nothing."""
+        with self._host.lock:
+            controller = self._active_controller()
+            metadata, now = self._host.metadata, self._host.now()
+            if operation == "beat":
+                controller.broker_heard(metadata, body["node_id"], body["incarnation"], body["connections"], now)
+            else:
+                group_changes.check_member(metadata, body)
+                controller.member_heard(metadata, body["group"], body["member"], now)
             return metadata.applied_index
 
 

@@ -1,40 +1,42 @@
 """Faults that a class can cause. They act on this node's traffic with its peers, both ways, and never on clients."""
 
-import logging
 import math
 import threading
 import time
 
 from client.errors import bad_request, quoted
-
-log = logging.getLogger("broker")
+from storage.events import EventKind, EventLog
 
 MAX_DELAY_MS = 60_000
 _HEAL_CHECK = 0.05  # how soon whatever is being delayed notices a shorter delay
 
 
 class Faults:
-    def __init__(self, peers: set[int]) -> None:
+    def __init__(self, peers: set[int], events: EventLog) -> None:
         self.cut: frozenset[int] = frozenset()
         self.delay = 0.0
         self._peers = peers
+        self._events = events
 
     def apply(self, action: str, argument: str | None) -> dict[str, object]:
         """Carry out a FAULT command, and return the faults now in force. Cuts add up until they are healed."""
         if action == "cut":
             self.cut |= self._node_ids(argument)
-            log.warning("fault: cut off from node(s) %s", ", ".join(map(str, sorted(self.cut))))
+            self._events.warning(
+                EventKind.FAULT, f"fault: cut off from node(s) {', '.join(map(str, sorted(self.cut)))}"
+            )
         elif action == "delay":
             if argument is None or not _is_number(argument) or int(argument) > MAX_DELAY_MS:
                 raise bad_request(f"give a delay from 0 to {MAX_DELAY_MS} milliseconds, such as FAULT DELAY 300")
             self.delay = int(argument) / 1000
-            log.warning("fault: traffic with peers is delayed by %s ms each way", argument)
+            self._events.warning(EventKind.FAULT, f"fault: traffic with peers is delayed by {argument} ms each way")
         elif argument is not None:
             raise bad_request("FAULT HEAL takes no argument: it ends every cut and delay at this node")
         else:
             if self.cut or self.delay:
-                log.warning("fault: healed")
-            self.cut, self.delay = frozenset(), 0.0
+                self._events.warning(EventKind.FAULT, "fault: healed")
+            self.cut = frozenset()
+            self.delay = 0.0
         return self.describe()
 
     def describe(self) -> dict[str, object]:

@@ -8,7 +8,6 @@ its admission. By then a majority without it holds every committed entry, and it
 
 import contextlib
 import hmac
-import logging
 import threading
 from collections.abc import Callable
 
@@ -17,19 +16,23 @@ from broker.metadata.model import DirectoryInfo, Fields
 from client.errors import MiniKafkaError
 from storage import StorageError
 from storage.data_directory import FORMAT_VERSION, DataDirectory
+from storage.events import EventKind, EventLog
 
-log = logging.getLogger("broker")
-
-_NOTE = "peers.json"  # not in the metadata alone, since that is empty after a restart until a leader is elected
+_FILE = "peers.json"  # not in the metadata alone, since that is empty after a restart until a leader is elected
 
 
 class Identity:
-    def __init__(self, config: BrokerConfig, data: DataDirectory, on_replaced: Callable[[int], None]) -> None:
-        self._config, self._data, self._on_replaced = config, data, on_replaced
+    def __init__(
+        self, config: BrokerConfig, data: DataDirectory, on_replaced: Callable[[int], None], events: EventLog
+    ) -> None:
+        self._config = config
+        self._data = data
+        self._on_replaced = on_replaced
+        self._events = events
         self._lock = threading.Lock()
         self._known = _load_directories(data)
         self._heard: set[int] = set()  # in this run; Raft has nothing to forget about the others
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
 
     def greeting(self, to: int) -> Fields:
         """What a connection to a peer opens with."""
@@ -57,7 +60,7 @@ class Identity:
         else:
             return node
         message = f"node {config.node_id} refuses node {node!r:.20}: {reason}"
-        self.say_once(message)
+        self.warn_once(message)
         raise MiniKafkaError("UNAUTHORIZED", message)
 
     def claim(self) -> DirectoryInfo:
@@ -65,17 +68,17 @@ class Identity:
         known, directory_id = self._known.get(self._config.node_id), self._data.directory_id
         return known if known and known.directory_id == directory_id else DirectoryInfo(directory_id, 0)
 
-    def papers(self) -> Fields:
+    def envelope_fields(self) -> Fields:
         """What goes with every Raft message."""
         return {"cluster_id": self._data.cluster_id, "directory": self.claim()}
 
-    def check_papers(self, node: int, papers: Fields) -> DirectoryInfo:
+    def check_envelope(self, node: int, envelope: Fields) -> DirectoryInfo:
         """The sender's claim, as far as it can be believed. Raises ValueError if the sender is another cluster's.
 
         The greeting does not settle that: two wiped nodes greet us with no cluster, and then found one of their own.
         Their admissions are numbered in another log, and must not pass for later ones in ours.
         """
-        ours, theirs, (directory_id, since) = self._data.cluster_id, papers["cluster_id"], papers["directory"]
+        ours, theirs, (directory_id, since) = self._data.cluster_id, envelope["cluster_id"], envelope["directory"]
         if ours and theirs and ours != theirs:
             raise ValueError(f"node {node} now belongs to another cluster")
         return DirectoryInfo(str(directory_id), int(since) if ours in (None, theirs) else 0)
@@ -87,7 +90,7 @@ class Identity:
         self._heard.add(node)
         known = self._known.get(node)
         if known is not None and known.directory_id != claim.directory_id:
-            self.say_once(
+            self.warn_once(
                 f"node {node} has a new data directory ({claim.directory_id}), and gets no vote until a majority "
                 f"made of the other nodes has admitted it"
             )
@@ -95,30 +98,30 @@ class Identity:
 
     def learn(self, node: int, directory: DirectoryInfo) -> None:
         """Remember a node's first directory, or one that was admitted later than the one we know."""
-        if self._is_news(node, directory):
+        if self._is_newer(node, directory):
             with self._lock, contextlib.suppress(OSError):  # on a full disk: learn it from the next message instead
-                if self._is_news(node, directory):
+                if self._is_newer(node, directory):
                     old, known = self._known.get(node), {**self._known, node: directory}
-                    self._data.write_note(_NOTE, {str(node): info for node, info in sorted(known.items())})
+                    self._data.write_note(_FILE, {str(node): info for node, info in sorted(known.items())})
                     if old is not None and old.directory_id != directory.directory_id and node in self._heard:
                         self._on_replaced(node)
                     self._known = known
 
-    def say_once(self, message: str) -> None:
-        if message not in self._said and len(self._said) < 100:
-            self._said.add(message)
-            log.warning("%s", message)
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned and len(self._warned) < 100:
+            self._warned.add(message)
+            self._events.warning(EventKind.NOTE, message)
 
-    def _is_news(self, node: int, directory: DirectoryInfo) -> bool:
+    def _is_newer(self, node: int, directory: DirectoryInfo) -> bool:
         return node not in self._known or directory.since > self._known[node].since
 
 
 def _load_directories(data: DataDirectory) -> dict[int, DirectoryInfo]:
     try:
-        stored = data.read_note(_NOTE) or {}
+        stored = data.read_note(_FILE) or {}
         return {int(node): DirectoryInfo(str(name), int(since)) for node, (name, since) in stored.items()}
     except (StorageError, ValueError, TypeError, OverflowError):
-        raise StorageError(f"{data.own_path / _NOTE} is damaged; delete it, and the metadata fills it in") from None
+        raise StorageError(f"{data.own_path / _FILE} is damaged; delete it, and the metadata fills it in") from None
 
 
 def same_token(given: object, expected: str) -> bool:

@@ -1,123 +1,156 @@
-"""A broker's life as the cluster sees it: it introduces its directory, opens its logs, registers, and then beats."""
+"""A broker's life as the cluster sees it: it is admitted, opens its logs, registers, sends heartbeats, and leaves."""
 
 import contextlib
-import logging
-import secrets
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
+from broker.cluster.controller_client import ControllerClient
+from broker.cluster.host import Host, Task
+from broker.cluster.identity import Identity
 from broker.config import REQUEST_SECONDS
-from broker.metadata.model import Fields
-from broker.runtime.threads import after
+from broker.metadata.model import Fields, Proposal
 from client.errors import MiniKafkaError
+from storage.data_directory import DataDirectory
+from storage.events import EventKind
 
-if TYPE_CHECKING:
-    from broker.broker import KafkaBroker
 
-log = logging.getLogger("broker")
+class LocalLogs(NamedTuple):
+    """What a starting broker does with its partitions' logs, in this order."""
+
+    topics_to_adopt: Callable[[], list[Proposal]]  # records that would take in directories found on the disk
+    open_all: Callable[[], dict[str, list[int]]]  # returns, by topic id, the partitions that may have lost records
+    epochs_to_raise: Callable[[], list[Fields]]  # changes for adopted logs, whose epochs are ahead of the metadata's
+    before_registering: Callable[[], None]
+    after_registering: Callable[[], None]
 
 
 class _Stopping(Exception):
-    pass
+    """The broker was stopped before it had joined."""
 
 
 class BrokerLifecycle:
-    def __init__(self, broker: "KafkaBroker", host: str, port: int, admin_port: int | None) -> None:
-        self._broker = broker
-        self._subject = {"node_id": broker.config.node_id, "incarnation": secrets.token_hex(4)}
-        self._terms = {"host": host, "port": port, "admin_port": admin_port, "unverified": True}
-        self._leaving = False
-        self._waiting_for: str | None = None
+    """One run of a broker, which the metadata tells from its other runs by a random `incarnation`.
 
-    def join(self) -> bool:
-        """Returns when the broker can serve, or False if it is stopped first."""
-        broker = self._broker
+    The broker must take no role until `join_task` has returned True. By then the controller knows which of its logs
+    may have lost records, and so will not let those lead.
+
+    It needs no lock. The "start-up" thread joins, then one thread sends heartbeats, and the stopping thread leaves.
+    """
+
+    def __init__(
+        self, host: Host, controller: ControllerClient, data: DataDirectory, identity: Identity, logs: LocalLogs
+    ) -> None:
+        self._host = host
+        self._controller = controller
+        self._data = data
+        self._identity = identity
+        self._logs = logs
+        self._this_run = {"node_id": host.config.node_id, "incarnation": host.random_name(4)}
+        self._registration: Fields = {}
+        self._leaving = False
+        self._last_error_code: str | None = None  # so that a long wait is reported once
+
+    def join_task(self, hostname: str, port: int, admin_port: int | None) -> Task[bool]:
+        """Register under these addresses. Returns True when the broker can serve, or False if it is stopped first."""
+        addresses = {"host": hostname, "port": port, "admin_port": admin_port}
+        self._registration = {**self._this_run, **addresses, "unverified": True}
         try:
-            self._introduce()
-            for wish in broker.directories.topics_to_adopt(broker.metadata_cache):
+            yield from self._join_cluster()
+            for record_type, request in self._logs.topics_to_adopt():
                 try:
-                    self._insist(*wish)
-                except MiniKafkaError as refusal:
-                    log.warning("cannot adopt the directory of topic %s: %s", wish[1]["topic"], refusal.message)
-            lost = broker.replica_manager.open_all()
-            if raises := broker.replica_manager.epochs_to_raise():
-                self._insist("change_partitions", {"changes": raises})
-            broker.directories.note_running()
-            self._insist("register_broker", {**self._subject, **self._terms, "lost": lost})
+                    yield from self._commit(record_type, request)
+                except MiniKafkaError as error:
+                    text = f"cannot adopt the directory of topic {request['topic']}: {error.message}"
+                    self._host.events.warning(EventKind.NOTE, text)
+            lost = self._logs.open_all()
+            if changes := self._logs.epochs_to_raise():
+                yield from self._commit("change_partitions", {"changes": changes})
+            self._logs.before_registering()
+            yield from self._commit("register_broker", {**self._registration, "lost": lost})
         except _Stopping:
             return False
-        broker.directories.note_registered()
-        broker.metadata_cache.announce = True
+        self._logs.after_registering()
         return True
 
-    def beat(self) -> None:
-        broker = self._broker
-        metadata, node = broker.metadata, broker.config.node_id
+    def heartbeat_task(self, connections: list[str]) -> Task[None]:
+        """Tell the controller once that this broker is alive, and that these group members' connections are open."""
+        host = self._host
+        metadata, node = host.metadata, host.config.node_id
         # A node that cannot store Raft's records would never learn that it had been given a partition to lead.
-        if self._leaving or (broker.config.clustered and broker.raft.status().problem):
+        # So it stays silent, and is declared down.
+        if self._leaving or (host.config.clustered and host.raft_status().problem):
             return
-        with contextlib.suppress(MiniKafkaError, OSError):  # the controller draws its own conclusions from silence
-            if metadata.directories[node].directory_id != broker.data.directory_id:
-                broker.identity.say_once(f"another process, with another data directory, has become node {node}")
-            elif metadata.brokers[node].incarnation != self._subject["incarnation"]:
-                data = {**self._subject, **self._terms, "lost": {}}  # our previous run's record landed after ours
-                broker.controller.change("register_broker", data, after(REQUEST_SECONDS))
+        with contextlib.suppress(MiniKafkaError, OSError):  # the next heartbeat is the retry
+            if not self._is_admitted():
+                self._identity.warn_once(f"another process, with another data directory, has become node {node}")
+            elif metadata.brokers[node].incarnation != self._this_run["incarnation"]:
+                # Our previous run's registration was delayed, and was committed after ours.
+                data = {**self._registration, "lost": {}}
+                yield from self._controller.change_task("register_broker", data, self._deadline())
             else:
-                body = {**self._subject, "connections": broker.groups.open_connections()}
-                broker.controller.ask_once("beat", body, after(broker.config.timing.broker_timeout))
+                body = {**self._this_run, "connections": connections}
+                yield from self._controller.ask_once_task("beat", body, host.now() + host.config.timing.broker_timeout)
 
-    def leave(self) -> None:
+    def leave_task(self) -> Task[None]:
         """Hand over this broker's partitions now, rather than leave them leaderless until it is missed."""
         self._leaving = True
-        if self._broker.stopping.is_set():  # too late: the links to the others are closed
+        if self._host.is_stopping():  # too late: the connections to the others are closed
             return
-        controller, deadline = self._broker.controller, after(0.5)
+        deadline = self._host.now() + 0.5
         with contextlib.suppress(MiniKafkaError):
-            controller.change("broker_down", {**self._subject, "reason": "it was stopped"}, deadline)
-            controller.catch_up(deadline)  # if we are the controller, this round tells the others that it is committed
+            data = {**self._this_run, "reason": "it was stopped"}
+            yield from self._controller.change_task("broker_down", data, deadline)
+            # If we are the controller, this round of messages tells the others that the record is committed.
+            yield from self._controller.catch_up_task(deadline)
 
-    def _introduce(self) -> None:
-        broker = self._broker
-        node = broker.config.node_id
+    def _join_cluster(self) -> Task[None]:
+        """Catch up with the metadata, have the data directory admitted, and mark it with the cluster's id."""
+        host, node = self._host, self._host.config.node_id
+        yield from self._retry(self._first_catch_up)
+        if not self._is_admitted():
+            yield from self._retry(self._ask_for_admission)
+        if not host.config.clustered and host.metadata.directories.keys() != {node}:  # see --sole-survivor
+            yield from self._commit("keep_one_broker", {"node_id": node})
+        if host.metadata.cluster_id is None:
+            yield from self._commit("create_cluster", {"cluster_id": host.random_name(8)})
+        assert host.metadata.cluster_id is not None
+        self._data.join_cluster(host.metadata.cluster_id)
 
-        def admit() -> None:
-            admission = {"node_id": node, "directory_id": broker.data.directory_id}
-            broker.controller.ask("change", {"type": "admit_directory", "data": admission}, after(REQUEST_SECONDS))
+    def _first_catch_up(self) -> Task[None]:
+        """A wiped node cannot catch up until it is admitted, since the leader ignores its Raft messages (identity.py).
+        But it does hear who the leader is, so it can ask for admission first."""
+        if self._data.cluster_id is None:
+            yield from self._ask_for_admission()
+        yield from self._controller.catch_up_task(self._deadline())
 
-        def catch_up() -> None:
-            """A wiped node cannot catch up first, since the leader does not hear it. But it hears who the leader is."""
-            if broker.data.cluster_id is None:
-                admit()
-            broker.controller.catch_up(after(REQUEST_SECONDS))
+    def _ask_for_admission(self) -> Task[None]:
+        data = {"node_id": self._host.config.node_id, "directory_id": self._data.directory_id}
+        return self._controller.ask_task("change", {"type": "admit_directory", "data": data}, self._deadline())
 
-        self._retry(catch_up)
-        known = broker.metadata.directories.get(node)
-        if known is None or known.directory_id != broker.data.directory_id:
-            self._retry(admit)
-        if not broker.config.clustered and broker.metadata.directories.keys() != {node}:
-            self._insist("keep_one_broker", {"node_id": node})
-        if broker.metadata.cluster_id is None:
-            self._insist("create_cluster", {"cluster_id": secrets.token_hex(8)})
-        assert broker.metadata.cluster_id is not None
-        broker.data.join_cluster(broker.metadata.cluster_id)
+    def _is_admitted(self) -> bool:
+        admitted = self._host.metadata.directories.get(self._host.config.node_id)
+        return admitted is not None and admitted.directory_id == self._data.directory_id
 
-    def _insist(self, record_type: str, data: Fields) -> None:
-        self._retry(lambda: self._broker.controller.change(record_type, data, after(REQUEST_SECONDS)))
+    def _commit(self, record_type: str, data: Fields) -> Task[None]:
+        return self._retry(lambda: self._controller.change_task(record_type, data, self._deadline()))
 
-    def _retry(self, step: Callable[[], object]) -> None:
-        config, stopping = self._broker.config, self._broker.background.stopping
-        while not stopping.is_set():
+    def _retry(self, step: Callable[[], Task[object]]) -> Task[None]:
+        """Repeat a step for as long as its error may pass. The other brokers may simply not have started yet."""
+        host, config = self._host, self._host.config
+        while not host.is_stopping():
             try:
-                step()
+                yield from step()
                 return
             except MiniKafkaError as error:
                 if not error.retriable and not (config.clustered and error.code == "STORAGE_ERROR"):
                     raise
-                if error.code != self._waiting_for and not stopping.is_set():
-                    self._waiting_for = error.code
-                    majority = (
-                        f"{len(config.voters) // 2 + 1} of the nodes {config.voters} must be running and connected"
-                    )
-                    log.warning("waiting for a controller: %s", majority if error.retriable else error.message)
-                stopping.wait(config.timing.heartbeat)
+                if error.code != self._last_error_code and not host.is_stopping():
+                    self._last_error_code = error.code
+                    needed = f"{len(config.voters) // 2 + 1} of the nodes {config.voters} must be running and connected"
+                    reason = needed if error.retriable else error.message
+                    host.events.warning(EventKind.NOTE, f"waiting for a controller: {reason}")
+            yield host.wait_for(host.is_stopping, host.now() + config.timing.heartbeat)
         raise _Stopping
+
+    def _deadline(self) -> float:
+        return self._host.now() + REQUEST_SECONDS

@@ -1,6 +1,5 @@
 """The metadata as Raft's state machine."""
 
-import logging
 import threading
 from collections.abc import Callable
 
@@ -9,33 +8,36 @@ from broker.metadata.snapshot import load_snapshot, take_snapshot
 from broker.metadata.view import ClusterMetadata
 from broker.runtime.threads import remaining
 from raft import RaftRecord
+from storage.events import EventKind, EventLog
 
-log = logging.getLogger("broker")
-
-_MOST_NEWS = 12  # a failover may move a thousand partitions
+_MOST_EVENTS = 12  # for one record, since a failover may move a thousand partitions
 
 
 class MetadataCache:
     """Hold `changed` to read more than one thing from `metadata`. Looking up one topic or one broker needs no lock."""
 
-    def __init__(self, stopping: threading.Event, on_applied: Callable[[ClusterMetadata], None]) -> None:
+    def __init__(
+        self, stopping: threading.Event, on_applied: Callable[[ClusterMetadata], None], events: EventLog
+    ) -> None:
         self.metadata = ClusterMetadata()
         self.changed = threading.Condition()
-        self.announce = False  # not while the log is being applied again after a restart: that is old news
+        self.announce = False  # whether to emit events. Off while a restarted broker applies its old records again
         self.stopping = stopping
         self._on_applied = on_applied
+        self._events = events
 
     def apply(self, record: RaftRecord) -> object:
         with self.changed:
-            refusal = apply_record(self.metadata, record.index, record.type, record.data)
+            error = apply_record(self.metadata, record.index, record.type, record.data)
             self.changed.notify_all()
         self._on_applied(self.metadata)
-        news = self.metadata.news if self.announce else []
-        for line in news[:_MOST_NEWS]:
-            log.info("%s", line)
-        if len(news) > _MOST_NEWS:
-            log.info("and %d more changes like these", len(news) - _MOST_NEWS)
-        return refusal
+        events = self.metadata.events if self.announce else []
+        for event in events[:_MOST_EVENTS]:
+            self._events.emit(event)
+        if len(events) > _MOST_EVENTS:
+            text = f"and {len(events) - _MOST_EVENTS} more changes like these"
+            self._events.info(EventKind.NOTE, text, index=record.index)
+        return error
 
     def snapshot(self) -> dict[str, bytes]:
         return take_snapshot(self.metadata)  # called by the only thread that changes it

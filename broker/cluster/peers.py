@@ -58,7 +58,7 @@ class Peers:
             self.call(node, KafkaCommand.PING, {}, deadline)
 
     def ask(
-        self, node: int, operation: str, body: Fields, deadline: float, give_up: Callable[[], bool] = bool
+        self, node: int, operation: str, body: Fields, deadline: float, give_up: Callable[[], object] = bool
     ) -> Fields:
         """One of the operations in handlers/peers.py."""
         return self.call(
@@ -66,7 +66,7 @@ class Peers:
         ).fields
 
     def call(
-        self, node: int, command: KafkaCommand, args: Fields, deadline: float, give_up: Callable[[], bool] = bool
+        self, node: int, command: KafkaCommand, args: Fields, deadline: float, give_up: Callable[[], object] = bool
     ) -> Reply:
         """Raises the peer's MiniKafkaError, or OSError if no answer came: then the request may or may not have run."""
         self._pass_faults(node, deadline)
@@ -100,13 +100,15 @@ class Peers:
         greeting = {**self._identity.greeting(node), **self._backups.greeting(node)}
         try:
             answer = connection.call(KafkaCommand.PEER_HELLO, remaining(deadline), body=greeting).fields
-        except MiniKafkaError as refusal:
-            self._identity.say_once(refusal.message)
-            raise ConnectionRefusedError(refusal.message) from None
+        except MiniKafkaError as error:
+            self._identity.warn_once(error.message)
+            raise ConnectionRefusedError(error.message) from None
         if "you_were" not in answer or not self._backups.check_greeting(node, answer):
             raise ConnectionRefusedError(f"node {node} runs another version, or has another history")
 
-    def _receive(self, connection: Connection, deadline: float, give_up: Callable[[], bool]) -> Reply | MiniKafkaError:
+    def _receive(
+        self, connection: Connection, deadline: float, give_up: Callable[[], object]
+    ) -> Reply | MiniKafkaError:
         while True:
             try:
                 return connection.receive(_SLICE)

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 
 from broker.cluster.backups import BackupDetector
+from broker.cluster.envelope import make_envelope, may_deliver
 from broker.cluster.faults import Faults
 from broker.cluster.identity import Identity
 from broker.cluster.peers import Peers
@@ -18,7 +19,7 @@ from client.commands import KafkaCommand
 from client.connection import Connection
 
 
-class _Line:
+class _DelayQueue:
     """Messages that come out in order, each after the delay in force. When it is full, the oldest are lost."""
 
     def __init__(self, faults: Faults, stopping: threading.Event) -> None:
@@ -56,8 +57,8 @@ class TcpTransport:
         self._config, self._peers, self._identity, self._faults = config, peers, identity, faults
         self._background = background
         others = [node for node in config.peers if node != config.node_id]
-        self._outgoing = {node: _Line(faults, background.stopping) for node in others}
-        self._delayed = _Line(faults, background.stopping)
+        self._outgoing = {node: _DelayQueue(faults, background.stopping) for node in others}
+        self._delayed = _DelayQueue(faults, background.stopping)
         self._heard = dict.fromkeys(others, 0.0)
         self._deliver: Callable[[Fields], None] = lambda message: None
 
@@ -69,8 +70,8 @@ class TcpTransport:
             self._background.start("raft-delay", self._deliver_delayed)
 
     def stop(self) -> None:
-        for line in (*self._outgoing.values(), self._delayed):
-            line.clear()
+        for queue in (*self._outgoing.values(), self._delayed):
+            queue.clear()
 
     def send(self, to: int, message: Fields) -> None:
         if to not in self._faults.cut:
@@ -80,34 +81,30 @@ class TcpTransport:
         if envelope["message"]["sender"] != node:
             raise ValueError(f"it came from node {node}, but names another sender")
         self._heard[node] = time.monotonic()
-        claim = self._identity.check_papers(node, envelope)
-        if not self._identity.accepts(node, claim):
+        if not may_deliver(self._identity, self._backups, node, envelope):
             return
-        if not self._backups.accepts(node, claim.directory_id, envelope):
-            raise ValueError(f"node {node} has another history")
         if self._faults.delay:
             self._delayed.put(envelope["message"])
         else:
             self._deliver(envelope["message"])
 
     def _send_all(self, node: int) -> None:
-        patience = self._config.timing.election_min
+        timeout = self._config.timing.election_min
         connection: Connection | None = None
         opened = last_sent = 0.0
         while (message := self._outgoing[node].take()) is not None:
             # A write into a dead connection succeeds, and is lost; if it was a vote, so is the election. The signs of
             # one are silence from the peer, or that it hung up while we had nothing to say, as when it restarted.
             now = time.monotonic()
-            silent = now - max(opened, self._heard[node]) > patience
+            silent = now - max(opened, self._heard[node]) > timeout
             was_idle, last_sent = now - last_sent > 2 * self._config.timing.heartbeat, now
             if connection is not None and (silent or (was_idle and connection.is_stale())):
                 connection.close()
                 connection = None
             try:
                 if connection is None:
-                    connection, opened = self._peers.connect(node, patience), time.monotonic()
-                envelope = {**self._identity.papers(), **self._backups.papers(), "message": message}
-                connection.send(KafkaCommand.PEER_RAFT, body=envelope)
+                    connection, opened = self._peers.connect(node, timeout), time.monotonic()
+                connection.send(KafkaCommand.PEER_RAFT, body=make_envelope(self._identity, self._backups, message))
             except OSError:  # Raft sends again whatever still matters
                 connection = None
                 if not self._faults.delay:

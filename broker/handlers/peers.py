@@ -1,6 +1,7 @@
 """Commands that only other brokers send. HELP does not offer them, and a client's token does not open them."""
 
 from broker.cluster.controller_server import OPERATIONS
+from broker.cluster.host import run
 from broker.config import REQUEST_SECONDS
 from broker.dashboard.view import QUESTIONS
 from broker.handlers.cluster import fault
@@ -51,7 +52,7 @@ def call(session: Session, body: Fields) -> Reply:
     operation = body.get("operation")
     if operation in OPERATIONS:
         deadline = after(min(body["seconds"], REQUEST_SECONDS))
-        return Reply({"index": session.broker.controller_server.answer(operation, body, deadline)})
+        return Reply({"index": run(session.broker.controller_server.answer_task(operation, body, deadline))})
     if operation == "bounds":
         return Reply({"bounds": own_bounds(session.broker, body["partitions"])})
     if operation in QUESTIONS:

@@ -3,11 +3,11 @@ fail."""
 
 from dataclasses import replace
 
-from broker.groups import changes as group_changes
-from broker.metadata import elections
+from broker.metadata import elections, group_changes
 from broker.metadata.model import BrokerInfo, DirectoryInfo, Fields, LogPosition, PartitionState, Topic, TopicConfig
 from broker.metadata.view import ClusterMetadata
 from client.errors import MiniKafkaError, bad_request
+from storage.events import EventKind
 
 
 def create_cluster(metadata: ClusterMetadata, data: Fields) -> None:
@@ -21,7 +21,11 @@ def admit_directory(metadata: ClusterMetadata, data: Fields) -> None:
         return
     metadata.directories[node] = DirectoryInfo(data["directory_id"], metadata.applied_index)
     if known is not None:
-        metadata.news.append(f"broker {node} is back with a new data directory, and must copy its partitions again")
+        metadata.add_event(
+            EventKind.BROKER,
+            f"broker {node} is back with a new data directory, and must copy its partitions again",
+            node=node,
+        )
         _set_alive(metadata, node, False)
         for topic, number, state in metadata.partitions():
             if node in state.replicas:
@@ -34,7 +38,7 @@ def register_broker(metadata: ClusterMetadata, data: Fields) -> None:
     if known is not None and known.incarnation == data["incarnation"]:
         return  # a retry
     metadata.brokers[node] = BrokerInfo(node, data["host"], data["port"], data["admin_port"], data["incarnation"], True)
-    metadata.news.append(f"broker {node} has started")
+    metadata.add_event(EventKind.BROKER, f"broker {node} has started", node=node, started=True)
     alive = metadata.alive
     lost = {(topic_id, number) for topic_id, numbers in data["lost"].items() for number in numbers}
     for topic, number, state in metadata.partitions():
@@ -51,7 +55,7 @@ def register_broker(metadata: ClusterMetadata, data: Fields) -> None:
 def broker_down(metadata: ClusterMetadata, data: Fields) -> None:
     node = data["node_id"]
     if _is_current(metadata, data) and metadata.brokers[node].alive:
-        metadata.news.append(f"broker {node} is down ({data['reason']})")
+        metadata.add_event(EventKind.BROKER, f"broker {node} is down ({data['reason']})", node=node)
         _set_alive(metadata, node, False)
         alive = metadata.alive
         for topic, number, state in metadata.partitions():
@@ -62,7 +66,7 @@ def broker_down(metadata: ClusterMetadata, data: Fields) -> None:
 def broker_up(metadata: ClusterMetadata, data: Fields) -> None:
     node = data["node_id"]
     if _is_current(metadata, data) and not metadata.brokers[node].alive:
-        metadata.news.append(f"broker {node} is heard from again")
+        metadata.add_event(EventKind.BROKER, f"broker {node} is heard from again", node=node)
         _set_alive(metadata, node, True)
         alive = metadata.alive
         for topic, number, state in metadata.partitions():
@@ -93,7 +97,9 @@ def create_topic(metadata: ClusterMetadata, data: Fields) -> None:
     config, alive = TopicConfig(**data["config"]), metadata.alive
     partitions = [elections.new_partition(replicas, config.min_isr, alive) for replicas in data["replicas"]]
     metadata.topics[data["topic"]] = Topic(data["topic"], data["topic_id"], config, partitions)
-    metadata.news.append(f"topic {data['topic']} is created, with {len(partitions)} partition(s)")
+    metadata.add_event(
+        EventKind.TOPIC, f"topic {data['topic']} is created, with {len(partitions)} partition(s)", topic=data["topic"]
+    )
     group_changes.topic_changed(metadata, data["topic"])  # members of a deleted topic's group are still subscribed
 
 
@@ -111,7 +117,9 @@ def check_add_partitions(metadata: ClusterMetadata, data: Fields) -> None:
 def add_partitions(metadata: ClusterMetadata, data: Fields) -> None:
     topic, alive = metadata.topics[data["topic"]], metadata.alive
     topic.partitions.extend([elections.new_partition(nodes, topic.config.min_isr, alive) for nodes in data["replicas"]])
-    metadata.news.append(f"topic {topic.name} now has {len(topic.partitions)} partitions")
+    metadata.add_event(
+        EventKind.TOPIC, f"topic {topic.name} now has {len(topic.partitions)} partitions", topic=data["topic"]
+    )
     group_changes.topic_changed(metadata, topic.name)
 
 
@@ -121,7 +129,7 @@ def check_delete_topic(metadata: ClusterMetadata, data: Fields) -> None:
 
 def delete_topic(metadata: ClusterMetadata, data: Fields) -> None:
     metadata.deleted_topics[metadata.topics.pop(data["topic"]).topic_id] = data["topic"]
-    metadata.news.append(f"topic {data['topic']} is deleted")
+    metadata.add_event(EventKind.TOPIC, f"topic {data['topic']} is deleted", topic=data["topic"])
     group_changes.topic_changed(metadata, data["topic"])
 
 
@@ -164,7 +172,8 @@ def _describe_comparison(metadata: ClusterMetadata, topic: Topic, last_report: F
     reports[last_report["node_id"]] = LogPosition.from_json(last_report["position"])
     if len({position.log_end for position in reports.values()}) > 1:
         ends = ", ".join(f"broker {node}'s at {position.log_end}" for node, position in sorted(reports.items()))
-        metadata.news.append(f"{topic.name}/{last_report['partition']}: the logs end at different offsets: {ends}")
+        name = f"{topic.name}/{last_report['partition']}"
+        metadata.add_event(EventKind.NOTE, f"{name}: the logs end at different offsets: {ends}", partition=name)
 
 
 def _is_current(metadata: ClusterMetadata, data: Fields) -> bool:
@@ -183,6 +192,9 @@ def _update(metadata: ClusterMetadata, topic: Topic, number: int, new: Partition
     name = f"{topic.name}/{number}"
     if new.leader != old.leader:
         leads = "no replica can lead" if new.leader is None else f"broker {new.leader} leads"
-        metadata.news.append(f"{name}: {leads}, in epoch {new.epoch}")
+        metadata.add_event(
+            EventKind.LEADER, f"{name}: {leads}, in epoch {new.epoch}", partition=name, leader=new.leader
+        )
     if new.isr != old.isr:
-        metadata.news.append(f"{name}: the in-sync replicas are now {list(new.isr)}, and were {list(old.isr)}")
+        text = f"{name}: the in-sync replicas are now {list(new.isr)}, and were {list(old.isr)}"
+        metadata.add_event(EventKind.ISR, text, partition=name, isr=new.isr)

@@ -28,11 +28,11 @@ def choose_leader(state: PartitionState, alive: Collection[int]) -> int | None:
 
 
 def after_broker_down(state: PartitionState, node: int, min_isr: int, alive: Collection[int]) -> PartitionState:
-    return _settle(state, replace(state, isr=_without_if_spare(state.isr, node, min_isr)), alive)
+    return _finish_change(state, replace(state, isr=_without_if_spare(state.isr, node, min_isr)), alive)
 
 
 def after_broker_up(state: PartitionState, alive: Collection[int]) -> PartitionState:
-    return _settle(state, state, alive)
+    return _finish_change(state, state, alive)
 
 
 def after_restart(state: PartitionState, node: int, alive: Collection[int]) -> PartitionState:
@@ -43,7 +43,7 @@ def after_restart(state: PartitionState, node: int, alive: Collection[int]) -> P
     changed = replace(state, reports=_reports_without(state, node))
     if len(state.replicas) > 1:
         changed = replace(changed, unverified=tuple(sorted({*state.unverified, node})))
-    return _settle(state, changed, alive, new_epoch=True)
+    return _finish_change(state, changed, alive, new_epoch=True)
 
 
 def after_restart_in_format_1(state: PartitionState, node: int, min_isr: int, alive: Collection[int]) -> PartitionState:
@@ -51,12 +51,12 @@ def after_restart_in_format_1(state: PartitionState, node: int, min_isr: int, al
     changed = replace(state, isr=_without_if_spare(state.isr, node, min_isr), reports=_reports_without(state, node))
     if state.leader == node:
         changed = replace(changed, leader=choose_leader(changed, set(alive) - {node}))
-    return _settle(state, changed, alive, new_epoch=True)
+    return _finish_change(state, changed, alive, new_epoch=True)
 
 
 def after_verification(state: PartitionState, node: int, alive: Collection[int]) -> PartitionState:
     """The leader has found that an unverified member holds all that is committed."""
-    return _settle(state, replace(state, unverified=_without(state.unverified, node)), alive)
+    return _finish_change(state, replace(state, unverified=_without(state.unverified, node)), alive)
 
 
 def is_waiting_for_the_dead(state: PartitionState, alive: Collection[int]) -> bool:
@@ -68,14 +68,14 @@ def after_waiting(state: PartitionState, alive: Collection[int]) -> PartitionSta
     """The dead have had their time to return. Compare the living, or one stopped broker would stop the partition."""
     if not is_waiting_for_the_dead(state, alive):
         return state
-    return _settle(state, _trust_most_complete_log(state, alive, without_the_dead=True), alive)
+    return _finish_change(state, _trust_most_complete_log(state, alive, without_the_dead=True), alive)
 
 
 def after_refused_cut(state: PartitionState, follower: int, alive: Collection[int]) -> PartitionState:
     """The leader told `follower` to cut records that it knows were committed. So the leader has lost them."""
     isr = _without(state.isr, state.leader) or (follower,)
     suspects = tuple(node for node in state.suspects if node not in isr)
-    return _settle(state, replace(state, isr=isr, suspects=suspects), alive)
+    return _finish_change(state, replace(state, isr=isr, suspects=suspects), alive)
 
 
 def after_data_loss(state: PartitionState, node: int, alive: Collection[int]) -> PartitionState:
@@ -83,12 +83,12 @@ def after_data_loss(state: PartitionState, node: int, alive: Collection[int]) ->
     changed = replace(state, reports=_reports_without(state, node))
     if node in state.isr and len(state.replicas) > 1:
         changed = replace(changed, isr=_without(state.isr, node), suspects=tuple(sorted({*state.suspects, node})))
-    return _settle(state, changed, alive, new_epoch=True)
+    return _finish_change(state, changed, alive, new_epoch=True)
 
 
 def after_report(state: PartitionState, node: int, position: LogPosition, alive: Collection[int]) -> PartitionState:
     """While the partition `needs_reports`, each replica says how far its log goes."""
-    return _settle(state, replace(state, reports=(*_reports_without(state, node), (node, position))), alive)
+    return _finish_change(state, replace(state, reports=(*_reports_without(state, node), (node, position))), alive)
 
 
 def after_isr_change(
@@ -113,10 +113,10 @@ def preferred_can_lead(state: PartitionState, alive: Collection[int]) -> bool:
 def after_preferred_election(state: PartitionState, alive: Collection[int]) -> PartitionState:
     if not preferred_can_lead(state, alive):
         return state
-    return _settle(state, replace(state, leader=state.replicas[0]), alive)
+    return _finish_change(state, replace(state, leader=state.replicas[0]), alive)
 
 
-def _settle(
+def _finish_change(
     old: PartitionState, new: PartitionState, alive: Collection[int], new_epoch: bool = False
 ) -> PartitionState:
     """Give `new` a leader if it needs one and can have one, and its epoch and version."""

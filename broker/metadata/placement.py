@@ -1,4 +1,4 @@
-"""Turning a wish for partitions into a record that says where each replica goes."""
+"""Turning a request for partitions into a record that says where each replica goes."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -28,22 +28,24 @@ def topic_config(options: Fields, brokers: int) -> TopicConfig:
     return TopicConfig(replicas, min_isr, **chosen)
 
 
-def plan_topic(metadata: ClusterMetadata, wish: Fields, topic_id: str, voters: Sequence[int], limit: int) -> Fields:
+def plan_topic(metadata: ClusterMetadata, request: Fields, topic_id: str, voters: Sequence[int], limit: int) -> Fields:
     """The data of a `create_topic` record. `limit` is the most partitions that one broker may hold."""
-    topic = Topic(wish["topic"], topic_id, topic_config(wish["options"], len(voters)), [])
-    replicas = place(metadata, topic, wish["partitions"], voters, limit)
+    topic = Topic(request["topic"], topic_id, topic_config(request["options"], len(voters)), [])
+    replicas = assign_replicas(metadata, topic, request["partitions"], voters, limit)
     plan = {"topic": topic.name, "topic_id": topic_id, "config": asdict(topic.config), "replicas": replicas}
-    return with_ticket(plan, wish.get("ticket"))
+    return with_ticket(plan, request.get("ticket"))
 
 
-def plan_partitions(metadata: ClusterMetadata, wish: Fields, voters: Sequence[int], limit: int) -> Fields:
+def plan_partitions(metadata: ClusterMetadata, request: Fields, voters: Sequence[int], limit: int) -> Fields:
     """The data of an `add_partitions` record."""
-    topic = metadata.topic(wish["topic"])
-    replicas = place(metadata, topic, wish["total"] - len(topic.partitions), voters, limit)
-    return {**wish, "topic_id": topic.topic_id, "first": len(topic.partitions), "replicas": replicas}
+    topic = metadata.topic(request["topic"])
+    replicas = assign_replicas(metadata, topic, request["total"] - len(topic.partitions), voters, limit)
+    return {**request, "topic_id": topic.topic_id, "first": len(topic.partitions), "replicas": replicas}
 
 
-def place(metadata: ClusterMetadata, topic: Topic, count: int, voters: Sequence[int], limit: int) -> list[list[int]]:
+def assign_replicas(
+    metadata: ClusterMetadata, topic: Topic, count: int, voters: Sequence[int], limit: int
+) -> list[list[int]]:
     """The replicas of `count` more partitions, preferred leader first.
 
     Brokers take turns to lead, within the topic and then across the cluster. A leader's followers come after it in the

@@ -6,8 +6,7 @@ These are stored data: a released type must mean the same for ever, since a rest
 from collections.abc import Callable
 from typing import NamedTuple
 
-from broker.groups import changes as group_changes
-from broker.metadata import changes, tickets
+from broker.metadata import changes, group_changes, tickets
 from broker.metadata.model import Fields
 from broker.metadata.view import ClusterMetadata
 from client.errors import MiniKafkaError
@@ -22,11 +21,11 @@ def _nothing(metadata: ClusterMetadata, data: Fields) -> None:
 class RecordType(NamedTuple):
     change: Step
     check: Step = _nothing
-    changes_layout: bool = True
+    changes_partitions: bool = True
 
 
 RECORD_TYPES = {
-    "no_op": RecordType(_nothing, changes_layout=False),
+    "no_op": RecordType(_nothing, changes_partitions=False),
     "create_cluster": RecordType(changes.create_cluster),
     "admit_directory": RecordType(changes.admit_directory),
     "register_broker": RecordType(changes.register_broker),
@@ -37,11 +36,11 @@ RECORD_TYPES = {
     "add_partitions": RecordType(changes.add_partitions, changes.check_add_partitions),
     "delete_topic": RecordType(changes.delete_topic, changes.check_delete_topic),
     "change_partitions": RecordType(changes.change_partitions),
-    "join_group": RecordType(group_changes.join, group_changes.check_join, changes_layout=False),
-    "let_go": RecordType(group_changes.let_go, group_changes.check_member, changes_layout=False),
-    "leave_group": RecordType(group_changes.leave, group_changes.check_leave, changes_layout=False),
-    "commit_offsets": RecordType(group_changes.commit, group_changes.check_commit, changes_layout=False),
-    "delete_group": RecordType(group_changes.delete, group_changes.check_delete, changes_layout=False),
+    "join_group": RecordType(group_changes.join, group_changes.check_join, changes_partitions=False),
+    "let_go": RecordType(group_changes.let_go, group_changes.check_member, changes_partitions=False),
+    "leave_group": RecordType(group_changes.leave, group_changes.check_leave, changes_partitions=False),
+    "commit_offsets": RecordType(group_changes.commit, group_changes.check_commit, changes_partitions=False),
+    "delete_group": RecordType(group_changes.delete, group_changes.check_delete, changes_partitions=False),
 }
 
 
@@ -58,16 +57,16 @@ def apply_record(metadata: ClusterMetadata, index: int, record_type: str, data: 
     and only the log says which came first.
     """
     metadata.applied_index = index
-    metadata.news = []
+    metadata.events = []
     if "new_controller" in data:
         metadata.history = metadata.history.with_controller(data["new_controller"], index)
     kind = RECORD_TYPES[record_type]
     try:
         check_record(metadata, record_type, data)
-    except MiniKafkaError as refusal:
-        return refusal
+    except MiniKafkaError as error:
+        return error
     kind.change(metadata, data)
-    tickets.note(metadata, data)
-    if kind.changes_layout:
-        metadata.layout_index = index
+    tickets.remember(metadata, data)
+    if kind.changes_partitions:
+        metadata.partitions_index = index
     return None

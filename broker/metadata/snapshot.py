@@ -15,7 +15,7 @@ OFFSETS_FILE = "__consumer_offsets.dat"  # one JSON object a line: group, topic,
 def take_snapshot(metadata: ClusterMetadata) -> dict[str, bytes]:
     cluster = {
         "cluster_id": metadata.cluster_id,
-        "layout_index": metadata.layout_index,
+        "layout_index": metadata.partitions_index,
         "directories": [[node, *directory] for node, directory in sorted(metadata.directories.items())],
         "deleted_topics": metadata.deleted_topics,
         "controllers": metadata.history.controllers,
@@ -40,7 +40,7 @@ def load_snapshot(index: int, files: dict[str, bytes]) -> ClusterMetadata:
     for row in map(json.loads, files[METADATA_FILE].splitlines()):
         [(kind, fields)] = row.items()
         if kind == "cluster":
-            metadata.cluster_id, metadata.layout_index = fields["cluster_id"], fields["layout_index"]
+            metadata.cluster_id, metadata.partitions_index = fields["cluster_id"], fields["layout_index"]
             metadata.directories = {node: DirectoryInfo(*rest) for node, *rest in fields["directories"]}
             metadata.deleted_topics = fields["deleted_topics"]
             metadata.history = History.from_json(fields.get("controllers", []))

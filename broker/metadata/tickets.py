@@ -35,7 +35,7 @@ def skips_a_try(metadata: ClusterMetadata, data: Fields) -> bool:
     return "ticket" in data and data["ticket"][1] > metadata.tickets.get(data["ticket"][0], 0) + 1
 
 
-def note(metadata: ClusterMetadata, data: Fields) -> None:
+def remember(metadata: ClusterMetadata, data: Fields) -> None:
     if "ticket" in data:
         client, number = data["ticket"]
         metadata.tickets.pop(client, None)  # so that the longest silent client is always the first

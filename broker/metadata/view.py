@@ -1,11 +1,13 @@
 """The metadata itself, and the questions that it answers."""
 
+import logging
 from collections.abc import Iterator
 
 from broker.groups.group import Group
 from broker.metadata.history import History
 from broker.metadata.model import BrokerInfo, DirectoryInfo, PartitionState, Topic
 from client.errors import MiniKafkaError, did_you_mean, quoted
+from storage.events import Event, EventKind
 
 
 class ClusterMetadata:
@@ -13,7 +15,7 @@ class ClusterMetadata:
 
     def __init__(self) -> None:
         self.applied_index = 0
-        self.layout_index = 0  # of the last record that changed a topic, a partition or a broker
+        self.partitions_index = 0  # of the last record that changed a topic, a partition or a broker
         self.cluster_id: str | None = None
         self.history = History()
         self.directories: dict[int, DirectoryInfo] = {}
@@ -22,7 +24,11 @@ class ClusterMetadata:
         self.deleted_topics: dict[str, str] = {}  # names by topic id; only these are ever removed from a disk
         self.groups: dict[str, Group] = {}
         self.tickets: dict[str, int] = {}  # the number on each recent client's last change; see tickets.py
-        self.news: list[str] = []  # what the last record did, in plain words; not part of the state
+        self.events: list[Event] = []  # what the last record did; not part of the state
+
+    def add_event(self, kind: EventKind, text: str, **facts: object) -> None:
+        """Say what the record that is being applied has done. Every broker gets the same events from it."""
+        self.events.append(Event(kind, text, logging.INFO, {"index": self.applied_index, **facts}))
 
     @property
     def alive(self) -> set[int]:

@@ -127,7 +127,7 @@ class ReplicaManager:
 
     def follow_metadata(self) -> None:
         news = self._store.wait_for(
-            lambda: self._store.metadata.layout_index > self.layout_index, after(_RETRY_SECONDS)
+            lambda: self._store.metadata.partitions_index > self.layout_index, after(_RETRY_SECONDS)
         )
         if news or self._to_delete or any(replica.problem for replica in self.all()):
             self.reconcile()
@@ -152,7 +152,7 @@ class ReplicaManager:
                 self._open(topic, number, current).update(state, time.monotonic())
                 with self._changed:
                     self._changed.notify_all()
-                if current is None and self._store.metadata.layout_index != index:
+                if current is None and self._store.metadata.partitions_index != index:
                     return  # the news may be a failover, so begin again with the roles
         if index != self.layout_index:
             self.layout_index = index
@@ -161,7 +161,7 @@ class ReplicaManager:
     def _hosted(self) -> tuple[int, list[tuple[Topic, int, PartitionState]]]:
         with self._store.changed:
             metadata, node = self._store.metadata, self._config.node_id
-            return metadata.layout_index, [entry for entry in metadata.partitions() if node in entry[2].replicas]
+            return metadata.partitions_index, [entry for entry in metadata.partitions() if node in entry[2].replicas]
 
     def _open(self, topic: Topic, number: int, before: Partition | None = None) -> Partition:
         node, lag_limit = self._config.node_id, self._config.timing.replica_lag

@@ -30,7 +30,7 @@ def send_proposals(replicas: ReplicaManager, store: MetadataCache, controller: C
         with contextlib.suppress(MiniKafkaError):  # a replica repeats its proposal until the metadata answers it
             controller.change("change_partitions", {"changes": changes}, after(REQUEST_SECONDS))
     replicas.wait_for_layout(layout + 1, after(pause))
-    replicas.wait_for_layout(store.metadata.layout_index, after(REQUEST_SECONDS))
+    replicas.wait_for_layout(store.metadata.partitions_index, after(REQUEST_SECONDS))
 
 
 class Cleaning:

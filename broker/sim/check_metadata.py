@@ -16,10 +16,12 @@ class MetadataChecker:
         self._world = world
         self._states = [ClusterMetadata()]  # by index: a copy from the first node to get there
         self._commits: dict[TopicPartition, list[tuple[int, int]]] = {}  # the index and offset of each that counted
-        self._highest: dict[tuple[str, TopicPartition], int] = {}  # by member, whose offsets only ever rise
+        self._highest: dict[tuple[str, TopicPartition], int] = {}  # by instance, whose offsets only ever rise
         self._acknowledged: dict[TopicPartition, int] = {}  # the index of the last commit that got its OK
-        self._beliefs: dict[str, dict[TopicPartition, int]] = {}
-        self._taken: dict[tuple[str, TopicPartition], int] = {}  # the generation in which a member lost one unasked
+        self._beliefs: dict[str, dict[TopicPartition, int]] = {}  # by instance: see `believes`
+        self._holders: dict[str, str] = {}  # by member name, the instance that last joined under it
+        self._fenced: set[str] = set()  # the instances from which another has taken the name
+        self._taken: dict[tuple[str, TopicPartition], int] = {}  # the generation in which an instance lost one unasked
 
     @property
     def latest(self) -> ClusterMetadata:
@@ -32,33 +34,48 @@ class MetadataChecker:
             return False
         before = self.latest
         self._states.append(pickle.loads(pickle.dumps(metadata)))  # a deep copy, and a quick one
-        for line in metadata.news:
-            self._world.say(line)
+        for event in metadata.events:
+            self._world.say(event.text)
+        if accepted and "instance" in record.data:
+            self._check_instance(before, record)
         if accepted and record.type == "commit_offsets":
             self._check_commit(before, record)
         if GROUP in metadata.groups:
             self._check_group(before, record)
-        return metadata.layout_index == record.index
+        return metadata.partitions_index == record.index
 
     def compare(self, node: int, metadata: ClusterMetadata) -> None:
         expected: dict[str, Any] = vars(self._states[metadata.applied_index])
         for name, value in vars(metadata).items():
-            if name != "news" and value != expected[name]:
+            if name != "events" and value != expected[name]:
                 detail = f"at record {metadata.applied_index}, node {node} differs from another in its {name}"
                 raise Violation("Same Metadata", detail)
 
     # As the log has it
 
+    def _check_instance(self, before: ClusterMetadata, record: RaftRecord) -> None:
+        """Once a second program has taken a member's name, no commit or other record of the first may count."""
+        name, instance = record.data["member"], record.data["instance"]
+        if instance in self._fenced:
+            raise Violation("Fenced Instances", f"a {record.type} from {instance} counts, after another took its name")
+        if record.type == "join_group":
+            was_member = GROUP in before.groups and name in before.groups[GROUP].members
+            if was_member and self._holders[name] != instance:
+                self._fenced.add(self._holders[name])
+                self._beliefs.pop(self._holders[name], None)
+            self._holders[name] = instance
+
     def _check_commit(self, before: ClusterMetadata, record: RaftRecord) -> None:
         name = record.data["member"]
+        instance = record.data.get("instance", name)
         member = before.groups[GROUP].members.get(name)
         for topic, number, offset in record.data["offsets"]:
             granted = member.owned.get((topic, number)) if member else None
             if granted is None or granted > record.data["generation"]:
                 raise Violation("Owners Commit", f"{name} commits {topic}/{number} after it has lost it")
-            if offset < self._highest.get((name, (topic, number)), 0):
+            if offset < self._highest.get((instance, (topic, number)), 0):
                 raise Violation("Commits In Order", f"an older commit of {topic}/{number} by {name} undoes a newer one")
-            self._highest[name, (topic, number)] = offset
+            self._highest[instance, (topic, number)] = offset
             self._commits.setdefault((topic, number), []).append((record.index, offset))
 
     def _check_group(self, before: ClusterMetadata, record: RaftRecord) -> None:
@@ -74,13 +91,18 @@ class MetadataChecker:
         if record.type == "leave_group" and GROUP in before.groups:
             for partition, name in before.groups[GROUP].owners().items():
                 if name == record.data["member"] and owners.get(partition) != name:
-                    self._taken[name, partition] = group.generation
+                    self._taken[self._holders.get(name, name), partition] = group.generation
 
     # As the members have it
 
-    def believes(self, name: str, reading: dict[TopicPartition, int]) -> None:
-        """A member reads these partitions, each on the word of that generation."""
-        self._beliefs[name] = dict(reading)
+    def believes(self, instance: str, reading: dict[TopicPartition, int]) -> None:
+        """An instance now reads these partitions, each on the word of that generation.
+
+        Two readers of one partition are allowed only if one has expired or been fenced, since it may not know yet.
+        """
+        if instance in self._fenced:
+            return
+        self._beliefs[instance] = dict(reading)
         for partition in reading:
             readers = [
                 reader

@@ -8,30 +8,37 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from broker.groups.assignors import TopicPartition
 from broker.replication.partition import Partition
 from broker.sim.check_metadata import MetadataChecker
 from broker.sim.log import Batch, MemoryLog
 from raft.sim import Violation
 from storage.batch import NewBatch
 
-Place = tuple[str, int]  # a topic and a partition
 
-
-def show(place: Place) -> str:
-    return f"{place[0]}/{place[1]}"
+def show(partition: TopicPartition) -> str:
+    return f"{partition[0]}/{partition[1]}"
 
 
 @dataclass
 class Disk:
     """One machine's partitions."""
 
-    logs: defaultdict[Place, MemoryLog]
-    checkpoints: dict[Place, tuple[int, int]] = field(default_factory=dict)  # how far each was synced, and committed
-    old_copies: set[Place] = field(default_factory=set)  # the logs that have been replaced by one at some time
+    logs: defaultdict[TopicPartition, MemoryLog]
+    checkpoints: dict[TopicPartition, tuple[int, int]] = field(
+        default_factory=dict
+    )  # how far each was synced, and committed
+    old_copies: set[TopicPartition] = field(default_factory=set)  # the logs that have been replaced by one at some time
     unclean: bool = False  # as after a power cut under `--fsync never`: any log may be short
     loss_untold: bool = False  # data is gone, and the broker has not yet had the chance to say so
     stalled_until: float = 0.0  # nothing is copied to it before then
-    replicas: dict[Place, Partition] = field(default_factory=dict)  # open in the broker that is running, if one is
+    replicas: dict[TopicPartition, Partition] = field(
+        default_factory=dict
+    )  # open in the broker that is running, if one is
+
+    def on_registered(self) -> None:
+        """The broker has told the controller of every loss that it suspects."""
+        self.unclean = self.loss_untold = False
 
 
 @dataclass
@@ -49,71 +56,86 @@ class RecordChecker:
     def __init__(self, metadata: MetadataChecker) -> None:
         self._metadata = metadata
         self.disks: dict[int, Disk] = {}
-        self.histories: defaultdict[Place, History] = defaultdict(History)
+        self.histories: defaultdict[TopicPartition, History] = defaultdict(History)
 
     def check_all(self) -> None:
         for topic, number, _ in self._metadata.latest.partitions():
             self.check((topic.name, number))
 
-    def check(self, place: Place) -> None:
-        history = self.histories[place]
-        replicas = [(disk.replicas[place], disk.logs[place]) for disk in self.disks.values() if place in disk.replicas]
+    def check(self, partition: TopicPartition) -> None:
+        history = self.histories[partition]
+        replicas = [
+            (disk.replicas[partition], disk.logs[partition])
+            for disk in self.disks.values()
+            if partition in disk.replicas
+        ]
         for replica, log in replicas:
             if replica.leadership is not None:
-                self._commit(place, log.between(history.committed.log_end, replica.high_watermark))
-                self._check_visible(place, replica, replica.leadership.state.epoch)
+                self._commit(partition, log.between(history.committed.log_end, replica.high_watermark))
+                self._check_visible(partition, replica, replica.leadership.state.epoch)
         for replica, log in replicas:
             if (offset := first_difference(log, history.committed, replica.high_watermark)) is not None:
-                detail = f"broker {replica.node_id}'s {show(place)} is not what was committed at offset {offset}"
+                detail = f"broker {replica.node_id}'s {show(partition)} is not what was committed at offset {offset}"
                 raise Violation("Replicas Agree", f"{detail}, below its high watermark of {replica.high_watermark}")
-        state = self._metadata.latest.topics[place[0]].partitions[place[1]]
+        state = self._metadata.latest.topics[partition[0]].partitions[partition[1]]
         for node in state.isr:
-            if node not in state.unverified or place not in self.disks[node].old_copies:
-                self._check_holds_all(place, node)
+            if node not in state.unverified or partition not in self.disks[node].old_copies:
+                self._check_holds_all(partition, node)
         if state.leader is not None and state.leader not in state.isr:
-            raise Violation("In-Sync Replicas", f"broker {state.leader} leads {show(place)} from outside its ISR")
+            raise Violation("In-Sync Replicas", f"broker {state.leader} leads {show(partition)} from outside its ISR")
 
-    def acknowledged(self, place: Place, offset: int, batch: NewBatch) -> None:
+    def acknowledged(self, partition: TopicPartition, offset: int, batch: NewBatch) -> None:
         """An acks=all write is about to get its OK. Once it is committed, `check` sees to it that it stays."""
-        history, values = self.histories[place], tuple(batch.records.unpack().values)
+        history, values = self.histories[partition], tuple(batch.records.unpack().values)
         history.acknowledged += 1
         if [found.values for found in history.committed.between(offset, offset + len(values))] != [values]:
-            detail = f"{values[0]!r} is acknowledged at offset {offset} of {show(place)}, but is not committed there"
+            detail = (
+                f"{values[0]!r} is acknowledged at offset {offset} of {show(partition)}, but is not committed there"
+            )
             raise Violation("Acknowledged Records", detail)
 
-    def consumed(self, place: Place, batches: Sequence[Batch]) -> None:
-        if batches and self.histories[place].committed.between(batches[0].offset, batches[-1].next_offset) != batches:
-            detail = f"a consumer read records from offset {batches[0].offset} of {show(place)} that are not committed"
+    def consumed(self, partition: TopicPartition, batches: Sequence[Batch]) -> None:
+        if (
+            batches
+            and self.histories[partition].committed.between(batches[0].offset, batches[-1].next_offset) != batches
+        ):
+            detail = (
+                f"a consumer read records from offset {batches[0].offset} of {show(partition)} that are not committed"
+            )
             raise Violation("Committed Reads", detail)
 
-    def forgot(self, place: Place, offset: int) -> None:
-        self.histories[place].forgotten = max(self.histories[place].forgotten, offset)
+    def forgot(self, partition: TopicPartition, offset: int) -> None:
+        self.histories[partition].forgotten = max(self.histories[partition].forgotten, offset)
 
-    def _commit(self, place: Place, batches: list[Batch]) -> None:
-        history = self.histories[place]
+    def _commit(self, partition: TopicPartition, batches: list[Batch]) -> None:
+        history = self.histories[partition]
         for batch in batches:
             earlier = history.offsets.get(batch.values[0])
             if earlier is not None and earlier >= history.forgotten:
-                detail = f"{batch.values[0]!r} is committed at offsets {earlier} and {batch.offset} of {show(place)}"
+                detail = (
+                    f"{batch.values[0]!r} is committed at offsets {earlier} and {batch.offset} of {show(partition)}"
+                )
                 raise Violation("No Duplicates", detail)
             history.offsets[batch.values[0]] = batch.offset
         history.committed.append_replicated(batches)
 
-    def _check_visible(self, place: Place, replica: Partition, epoch: int) -> None:
+    def _check_visible(self, partition: TopicPartition, replica: Partition, epoch: int) -> None:
         """A deposed leader that has not heard may still show its old watermark, so only earlier epochs count."""
         if replica.knows_high_watermark():
-            shown = self.histories[place].shown
+            shown = self.histories[partition].shown
             before = max((mark for then, mark in shown.items() if then <= epoch), default=0)
             if replica.high_watermark < before:
-                detail = f"broker {replica.node_id} shows {replica.high_watermark} for {show(place)}, after {before}"
+                detail = (
+                    f"broker {replica.node_id} shows {replica.high_watermark} for {show(partition)}, after {before}"
+                )
                 raise Violation("Watermark Never Falls", detail)
             shown[epoch] = replica.high_watermark
 
-    def _check_holds_all(self, place: Place, node: int) -> None:
-        disk, committed = self.disks[node], self.histories[place].committed
-        offset = first_difference(disk.logs[place], committed, committed.log_end)
+    def _check_holds_all(self, partition: TopicPartition, node: int) -> None:
+        disk, committed = self.disks[node], self.histories[partition].committed
+        offset = first_difference(disk.logs[partition], committed, committed.log_end)
         if offset is not None and not disk.loss_untold:
-            detail = f"broker {node} is in the ISR of {show(place)}, without committed record {offset} on its disk"
+            detail = f"broker {node} is in the ISR of {show(partition)}, without committed record {offset} on its disk"
             raise Violation("In-Sync Replicas", detail)
 
 

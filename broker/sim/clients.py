@@ -4,9 +4,9 @@ import contextlib
 import functools
 import itertools
 
+from broker.groups.assignors import TopicPartition
 from broker.metadata.model import Fields
-from broker.sim.check_records import Place
-from broker.sim.node import PATIENCE, Cluster, SimBroker
+from broker.sim.node import REQUEST_TIMEOUT, Cluster, SimBroker
 from broker.sim.tasks import Process, Task
 from client.errors import MiniKafkaError
 from storage.batch import NewBatch
@@ -18,45 +18,45 @@ class Clients(Process):
         super().__init__(cluster.world, cluster.network, address=0)
         self._cluster = cluster
         self._numbers = itertools.count(1)
-        self._places: list[Place] = []
+        self._partitions: list[TopicPartition] = []
         self._longest_pause = self.world.random.choice([1.0, 2.0, 2.0, 5.0])  # an epoch with no record is a case too
         self.writing = True
         self.reads = 0
 
-    def administer(self, record_type: str, wish: Fields) -> Task[None]:
+    def administer(self, record_type: str, request: Fields) -> Task[None]:
         """Create a topic or add partitions, and then write to each new partition."""
         while True:
             broker = self._cluster.any_broker()
             try:
-                yield from self.call(broker, functools.partial(broker.change, record_type, wish), PATIENCE)
+                yield from self.call(broker, functools.partial(broker.change, record_type, request), REQUEST_TIMEOUT)
                 break
             except MiniKafkaError as error:
                 if not error.retriable:  # an earlier try did it
                     break
             yield self.sleep(0.2)
         for topic, number, _ in self._cluster.metadata_checker.latest.partitions():
-            if (place := (topic.name, number)) not in self._places:
-                self._places.append(place)
-                self.spawn(self._produce(place, "all", may_be_forgotten=topic.config.retention_bytes is not None))
-                self.spawn(self._produce(place, "1", may_be_forgotten=True))
+            if (partition := (topic.name, number)) not in self._partitions:
+                self._partitions.append(partition)
+                self.spawn(self._produce(partition, "all", may_be_forgotten=topic.config.retention_bytes is not None))
+                self.spawn(self._produce(partition, "1", may_be_forgotten=True))
 
     def consume(self) -> Task[None]:
-        positions: dict[Place, int] = {}
+        positions: dict[TopicPartition, int] = {}
         while True:
             yield self.sleep(0.1, 0.6)
-            if self._places:
-                place = self.world.random.choice(self._places)
-                offset = positions.get(place, 0) if self.world.random.random() < 0.6 else 0
-                broker = self._leader_of(place)
+            if self._partitions:
+                partition = self.world.random.choice(self._partitions)
+                offset = positions.get(partition, 0) if self.world.random.random() < 0.6 else 0
+                broker = self._leader_of(partition)
                 with contextlib.suppress(MiniKafkaError):
                     batches = yield from self.call(
-                        broker, functools.partial(broker.partitions.read, place, offset), 0.3
+                        broker, functools.partial(broker.partitions.read, partition, offset), 0.3
                     )
-                    self._cluster.record_checker.consumed(place, batches)
+                    self._cluster.record_checker.consumed(partition, batches)
                     self.reads += len(batches)
-                    positions[place] = batches[-1].next_offset if batches else offset
+                    positions[partition] = batches[-1].next_offset if batches else offset
 
-    def _produce(self, place: Place, acks: str, may_be_forgotten: bool) -> Task[None]:
+    def _produce(self, partition: TopicPartition, acks: str, may_be_forgotten: bool) -> Task[None]:
         """An idempotent producer, with one batch in flight. A log may lose an acks=1 producer's last batches, or start
         over without any producer's. Then the sequence no longer fits, and it goes on under a new id."""
         origin = Origin(next(self._numbers))
@@ -64,10 +64,10 @@ class Clients(Process):
             values = [b"r%d" % next(self._numbers) for _ in range(self.world.random.choice([1, 1, 2]))]
             batch = NewBatch(Records([None] * len(values), values), origin)
             while self.writing:
-                broker = self._leader_of(place)
+                broker = self._leader_of(partition)
                 try:
                     yield from self.call(
-                        broker, functools.partial(broker.partitions.write, place, batch, acks), PATIENCE
+                        broker, functools.partial(broker.partitions.write, partition, batch, acks), REQUEST_TIMEOUT
                     )
                     origin = origin._replace(sequence=origin.sequence + len(values))
                     break
@@ -78,9 +78,9 @@ class Clients(Process):
                 yield self.sleep(0.1, 0.5)
             yield self.sleep(0, self._longest_pause)
 
-    def _leader_of(self, place: Place) -> SimBroker:
+    def _leader_of(self, partition: TopicPartition) -> SimBroker:
         """As some broker has it, which may be long out of date."""
         broker = self._cluster.any_broker()
-        topic = broker.metadata.topics.get(place[0])
-        leader = topic.partitions[place[1]].leader if topic and place[1] < len(topic.partitions) else None
+        topic = broker.metadata.topics.get(partition[0])
+        leader = topic.partitions[partition[1]].leader if topic and partition[1] < len(topic.partitions) else None
         return broker if leader is None else self._cluster.broker(leader)

@@ -6,21 +6,22 @@ import dataclasses
 from collections import defaultdict
 from typing import NamedTuple
 
-from broker.sim.check_records import Place, first_difference, show
+from broker.groups.assignors import TopicPartition
+from broker.sim.check_records import first_difference, show
 from broker.sim.log import MemoryLog
 from broker.sim.node import Cluster, Directory, Machine
 from raft.log import DurableState, SavedState
 from raft.sim.world import Action
 
 # Longer than the faults last. Old copies are put back only in runs with this wait: one that leads alone can lose data.
-PATIENT_RESTART_WAIT = 20.0
+LONG_RESTART_WAIT = 20.0
 
 
 class Backup(NamedTuple):
     """A machine's files, as they were at one moment."""
 
-    logs: dict[Place, MemoryLog]
-    checkpoints: dict[Place, tuple[int, int]]
+    logs: dict[TopicPartition, MemoryLog]
+    checkpoints: dict[TopicPartition, tuple[int, int]]
     directory: Directory
     raft: DurableState
 
@@ -30,19 +31,21 @@ class Faults:
         self.active = False
         self._cluster, self._world, self._network = cluster, cluster.world, cluster.network
         self._random = cluster.world.random
-        self._hurt: defaultdict[Place, set[int]] = defaultdict(set)  # replicas that lost data and are not yet back
+        self._hurt: defaultdict[TopicPartition, set[int]] = defaultdict(
+            set
+        )  # replicas that lost data and are not yet back
         self._wiped = False
         self._backups: defaultdict[int, list[Backup]] = defaultdict(list)
         # A run has only some kinds of fault, so that each kind gets runs in which it strikes again and again.
         kinds = [self._crash, self._crash, self._pause, self._isolate, self._cut_one_way, self._stall, self._flap]
         kinds += [self._stop, self._cut_power, self._lose_data, self._damage, self._fail_fsync, self._wipe]
         kinds += [self._remove_segment]
-        if cluster.timing.restart_wait == PATIENT_RESTART_WAIT:
+        if cluster.timing.restart_wait == LONG_RESTART_WAIT:
             kinds += [self._put_back_partition, self._put_back_topic, self._put_back_node] * 2
         self._kinds = self._random.sample(kinds, self._random.choice([2, 4, len(kinds)]))
         self._longest_calm = self._random.choice([1.5, 2.5, 4.0])
         self._spite = self._random.choice([0.0, 0.3, 0.6])  # the chance that a fault follows a change of leader
-        self._leaders: dict[Place, int | None] = {}
+        self._leaders: dict[TopicPartition, int | None] = {}
 
     def begin(self) -> None:
         self.active = True
@@ -106,7 +109,7 @@ class Faults:
         broker = machine.broker
         if broker.ready and not broker.dead:
             broker.leaving = True  # at once: if it is paused, it must still be restarted when the faults end
-            broker.spawn(broker.leave())
+            broker.spawn(broker.lifecycle.leave_task())
             self._later(0.05, 0.5, lambda: self._crash(machine, "is stopped") if machine.broker is broker else None)
 
     def _restart(self, machine: Machine) -> None:
@@ -141,13 +144,16 @@ class Faults:
             if self._world.now < until:
                 self._later(0.1, 0.2, bounce)
                 for each in machines:
-                    replica, log = each.disk.replicas.get(place), each.disk.logs.get(place)
+                    replica, log = each.disk.replicas.get(partition), each.disk.logs.get(partition)
                     if replica and log and replica.leads_in(log.last_epoch) and log.synced_end > replica.high_watermark:
                         self._crash(each, down_seconds=0.1)
 
         machines = list(self._cluster.machines.values())
         if machine.disk.logs and all(each.disk.stalled_until < self._world.now for each in machines):
-            place, until = self._random.choice(list(machine.disk.logs)), self._world.now + self._random.uniform(2, 9)
+            partition, until = (
+                self._random.choice(list(machine.disk.logs)),
+                self._world.now + self._random.uniform(2, 9),
+            )
             self._world.say(f"* no broker copies anything for {until - self._world.now:.1f} s")
             for each in machines:
                 each.disk.stalled_until = until
@@ -187,34 +193,41 @@ class Faults:
 
     def _lose_data(self, machine: Machine) -> None:
         self._crash(machine)
-        for place, log in machine.disk.logs.items():
-            if log.batches and self._may_hurt(place, machine):
-                self._hurt[place].add(machine.node_id)
+        for partition, log in machine.disk.logs.items():
+            if log.batches and self._may_hurt(partition, machine):
+                self._hurt[partition].add(machine.node_id)
                 machine.disk.loss_untold = True
                 log.truncate(self._random.choice(log.batches[-6:]).offset)
-                self._world.say(f"* broker {machine.node_id} loses {show(place)} from offset {log.log_end} on")
+                self._world.say(f"* broker {machine.node_id} loses {show(partition)} from offset {log.log_end} on")
         if self._random.random() < 0.4:  # so that it stays short for a while
             self._stall(machine)
 
     def _damage(self, machine: Machine) -> None:
         """Nobody knows until the record is read."""
-        for place, log in machine.disk.logs.items():
-            committed = self._cluster.record_checker.histories[place].committed.batches
+        for partition, log in machine.disk.logs.items():
+            committed = self._cluster.record_checker.histories[partition].committed.batches
             candidates = [batch for batch in log.batches[-6:] if batch in committed]
-            if candidates and not log.is_damaged() and self._may_hurt(place, machine):
-                self._hurt[place].add(machine.node_id)
+            if candidates and not log.is_damaged() and self._may_hurt(partition, machine):
+                self._hurt[partition].add(machine.node_id)
                 batch = log.damaged = self._random.choice(candidates)
-                self._world.say(f"* a bit flips at offset {batch.offset} of broker {machine.node_id}'s {show(place)}")
+                self._world.say(
+                    f"* a bit flips at offset {batch.offset} of broker {machine.node_id}'s {show(partition)}"
+                )
 
     def _remove_segment(self, machine: Machine) -> None:
         """The next start notices."""
         self._crash(machine)
-        for place, log in machine.disk.logs.items():
-            committed = self._cluster.record_checker.histories[place].committed.batches
-            if log.batches and log.batches[0] in committed and not log.is_damaged() and self._may_hurt(place, machine):
-                self._hurt[place].add(machine.node_id)
+        for partition, log in machine.disk.logs.items():
+            committed = self._cluster.record_checker.histories[partition].committed.batches
+            if (
+                log.batches
+                and log.batches[0] in committed
+                and not log.is_damaged()
+                and self._may_hurt(partition, machine)
+            ):
+                self._hurt[partition].add(machine.node_id)
                 log.damaged, log.lacks_segment = log.batches[0], True
-                self._world.say(f"* the oldest segment of broker {machine.node_id}'s {show(place)} is deleted")
+                self._world.say(f"* the oldest segment of broker {machine.node_id}'s {show(partition)} is deleted")
 
     def _fail_fsync(self, machine: Machine) -> None:
         if not machine.broker.dead:
@@ -225,23 +238,23 @@ class Faults:
 
     def _wipe(self, machine: Machine) -> None:
         """Once in a run: Raft itself survives only one lost disk at a time."""
-        places = list(machine.disk.logs)
-        if not self._wiped and all(self._may_hurt(place, machine) for place in places):
+        partitions = list(machine.disk.logs)
+        if not self._wiped and all(self._may_hurt(partition, machine) for partition in partitions):
             self._wiped = True
             self._crash(machine)
             self._world.say(f"* broker {machine.node_id}'s disk is replaced by an empty one")
             machine.raft.wipe()
             machine.replace_disk()
             machine.disk.loss_untold = True
-            for place in places:
-                self._hurt[place].add(machine.node_id)
+            for partition in partitions:
+                self._hurt[partition].add(machine.node_id)
 
     # Old files, put back
 
     def _back_up(self) -> None:
         self._later(0.5, 2.0, self._back_up)
         for node, machine in self._cluster.machines.items():
-            logs = {place: log.copy() for place, log in machine.disk.logs.items() if not log.is_damaged()}
+            logs = {partition: log.copy() for partition, log in machine.disk.logs.items() if not log.is_damaged()}
             raft = dataclasses.replace(machine.raft.disk, log=machine.raft.disk.log.copy())
             self._backups[node].append(
                 Backup(logs, dict(machine.disk.checkpoints), copy.deepcopy(machine.directory), raft)
@@ -262,11 +275,13 @@ class Faults:
             )
             for each in self._cluster.machines.values() if self._random.random() < 0.5 else [machine]:
                 self._crash(each)
-            places = [
-                place for place in backup.logs if place[0] == topic and self._may_put_back(place, machine, backup)
+            partitions = [
+                partition
+                for partition in backup.logs
+                if partition[0] == topic and self._may_put_back(partition, machine, backup)
             ]
-            for place in places[:count]:
-                self._put_back(place, machine, backup)
+            for partition in partitions[:count]:
+                self._put_back(partition, machine, backup)
 
     def _put_back_node(self, machine: Machine) -> None:
         """Only while a peer that remembers better is running, for otherwise the metadata may fork."""
@@ -275,9 +290,9 @@ class Faults:
         backup, node = self._random.choice(self._backups[machine.node_id]), machine.node_id
         memories = [peer.broker.backups.greeting(node)["you_were"] for peer in machine.reachable_peers()]
         is_remembered = any(memory and SavedState(*memory[1]) > backup.raft.saved_state() for memory in memories)
-        places = list(machine.disk.logs)
+        partitions = list(machine.disk.logs)
         if is_remembered and all(
-            place in backup.logs and self._may_put_back(place, machine, backup) for place in places
+            partition in backup.logs and self._may_put_back(partition, machine, backup) for partition in partitions
         ):
             self._wiped = True
             self._crash(machine)
@@ -285,30 +300,32 @@ class Faults:
             machine.raft.wipe()
             machine.raft.disk = backup.raft
             machine.directory = dataclasses.replace(backup.directory, restored=True)
-            for place in places:
-                self._put_back(place, machine, backup)
+            for partition in partitions:
+                self._put_back(partition, machine, backup)
             self._restart(machine)
 
-    def _put_back(self, place: Place, machine: Machine, backup: Backup) -> None:
+    def _put_back(self, partition: TopicPartition, machine: Machine, backup: Backup) -> None:
         disk = machine.disk
-        log = disk.logs[place] = backup.logs[place].copy()
-        disk.checkpoints[place] = backup.checkpoints.get(place, (0, 0))
-        disk.old_copies.add(place)
+        log = disk.logs[partition] = backup.logs[partition].copy()
+        disk.checkpoints[partition] = backup.checkpoints.get(partition, (0, 0))
+        disk.old_copies.add(partition)
         disk.loss_untold = True
-        self._hurt[place].add(machine.node_id)
-        self._world.say(f"* broker {machine.node_id} gets an old copy of {show(place)}, which ends at {log.log_end}")
+        self._hurt[partition].add(machine.node_id)
+        self._world.say(
+            f"* broker {machine.node_id} gets an old copy of {show(partition)}, which ends at {log.log_end}"
+        )
 
-    def _may_put_back(self, place: Place, machine: Machine, backup: Backup) -> bool:
+    def _may_put_back(self, partition: TopicPartition, machine: Machine, backup: Backup) -> bool:
         """Not a copy that lacks committed records and yet ends in a later epoch than they: it would look the best."""
-        old, committed = backup.logs[place], self._cluster.record_checker.histories[place].committed
+        old, committed = backup.logs[partition], self._cluster.record_checker.histories[partition].committed
         is_whole = first_difference(old, committed, committed.log_end) is None
-        return (is_whole or old.last_epoch <= committed.last_epoch) and self._may_hurt(place, machine)
+        return (is_whole or old.last_epoch <= committed.last_epoch) and self._may_hurt(partition, machine)
 
-    def _may_hurt(self, place: Place, machine: Machine) -> bool:
-        topic = self._cluster.metadata_checker.latest.topics[place[0]]
-        state = topic.partitions[place[1]]
+    def _may_hurt(self, partition: TopicPartition, machine: Machine) -> bool:
+        topic = self._cluster.metadata_checker.latest.topics[partition[0]]
+        state = topic.partitions[partition[1]]
         for node in set(state.isr) - set(state.unverified):
             disk = self._cluster.machines[node].disk
-            if not disk.loss_untold and not disk.logs[place].is_damaged():
-                self._hurt[place].discard(node)
-        return len(self._hurt[place] | {machine.node_id}) < topic.config.min_isr
+            if not disk.loss_untold and not disk.logs[partition].is_damaged():
+                self._hurt[partition].discard(node)
+        return len(self._hurt[partition] | {machine.node_id}) < topic.config.min_isr

@@ -4,15 +4,12 @@ stopped reading what that generation took away. But it may be slow about it, sta
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from broker.groups import changes as group_changes
 from broker.groups.assignors import TopicPartition
-from broker.groups.group import Group
 from broker.metadata.model import Fields
 from broker.sim.check_metadata import GROUP
-from broker.sim.controller_server import Office
-from broker.sim.node import PATIENCE, Cluster, SimBroker
+from broker.sim.node import REQUEST_TIMEOUT, Cluster, SimBroker
 from broker.sim.tasks import Process, T, Task
 from client.errors import MiniKafkaError
 
@@ -20,34 +17,46 @@ SESSION_SECONDS = 3.0
 
 
 class SimMember(Process):
-    def __init__(self, cluster: Cluster, name: str, topics: list[str], assignor: str) -> None:
+    """One run of a consumer. Two may have the same `name`, but each has its own `number`, and so its own instance."""
+
+    def __init__(self, cluster: Cluster, name: str, number: int, topics: list[str], assignor: str) -> None:
         super().__init__(cluster.world, cluster.network, address=0)
-        self.name, self.topics = name, topics
+        self.name = name
+        self.topics = topics
         self.reading: dict[TopicPartition, int] = {}  # each with the last generation that assigned it
         self.leaving = False
-        self._cluster, self._checker, self._assignor = cluster, cluster.metadata_checker, assignor
-        self._who = {"group": GROUP, "member": name, "instance": f"run-of-{name}"}
-        self._offsets: Iterator[int] = itertools.count(1000 * ord(name[0]))  # so that an offset names its commit
+        self._cluster = cluster
+        self._checker = cluster.metadata_checker
+        self._instance = f"{name}#{number}"
+        self._who = {"group": GROUP, "member": name, "instance": self._instance}
+        terms = {"topics": topics, "session_ms": int(SESSION_SECONDS * 1000), "assignor": assignor, "connection": None}
+        self._join_request: Fields = {**self._who, **terms}
+        self._offsets = itertools.count(1000 * number)  # no two commits share an offset, so it names its commit
         self._tickets = itertools.count(1)
 
     def live(self) -> Task[None]:
+        """Join again after every error, until it is told to leave or finds that it is fenced."""
         while not self.leaving:
-            with contextlib.suppress(MiniKafkaError):
+            try:
                 yield from self._take_part()
+            except MiniKafkaError as error:
+                if error.code == "FENCED_INSTANCE_ID":
+                    self.world.say(f"member {self._instance} finds that it is fenced, and stops")
+                    self.leaving = True
             self._read({})
             yield self.sleep(0.2)
         with contextlib.suppress(MiniKafkaError):
             yield from self._request(lambda broker: broker.change("leave_group", {**self._who, "reason": "it left"}))
 
-    def vanish(self) -> None:
-        self.dead = True
+    def crash(self) -> None:
+        self.dead = self.leaving = True
         self._read({})
 
     def _take_part(self) -> Task[None]:
         """From a join until it leaves, or raises because it is out of the group."""
-        terms = {"topics": self.topics, "session_ms": int(SESSION_SECONDS * 1000), "assignor": self._assignor}
-        view = yield from self._request(functools.partial(self._join_at, {**self._who, **terms, "connection": None}))
-        promised = view["generation"]
+        view = yield from self._request(functools.partial(self._join_at, self._join_request))
+        self._join_request = {**self._join_request, "rejoin": True}  # from now on, never take the name from another
+        promised = view["generation"]  # it has stopped reading all that this generation took away
         while not self.leaving:
             assigned = {(topic, number) for topic, numbers in view["assignment"].items() for number in numbers}
             if self.reading and self.world.random.random() < (0.2 if assigned >= self.reading.keys() else 0.7):
@@ -66,12 +75,17 @@ class SimMember(Process):
 
     def _read(self, reading: dict[TopicPartition, int]) -> None:
         self.reading = reading
-        self._checker.believes(self.name, reading)
+        self._checker.believes(self._instance, reading)
 
     def _commit(self, generation: int) -> Task[None]:
         partitions = list(self.reading)
         offsets = [(topic, number, next(self._offsets)) for topic, number in partitions]
-        data = {**self._who, "generation": generation, "offsets": offsets, "ticket": (self.name, next(self._tickets))}
+        data = {
+            **self._who,
+            "generation": generation,
+            "offsets": offsets,
+            "ticket": (self._instance, next(self._tickets)),
+        }
         if self.world.random.random() < 0.3:
             yield self.sleep(0, 2.0)  # on a thread that is slow to send it
         with contextlib.suppress(MiniKafkaError):
@@ -80,7 +94,7 @@ class SimMember(Process):
 
     def _read_offsets(self) -> Task[None]:
         def read(broker: SimBroker) -> Task[dict[TopicPartition, int]]:
-            yield from broker.ask(Office.catch_up)
+            yield from broker.controller.catch_up_task(broker.deadline())
             return dict(broker.metadata.groups[GROUP].offsets)
 
         acknowledged = self._checker.acknowledged_commits()
@@ -89,21 +103,13 @@ class SimMember(Process):
 
     def _request(self, serve: Callable[[SimBroker], Task[T]]) -> Task[T]:
         broker = self._cluster.any_broker()
-        return self.call(broker, lambda: serve(broker), PATIENCE)
+        return self.call(broker, lambda: serve(broker), REQUEST_TIMEOUT)
 
-    # What the broker does, as in groups/service.py
+    # These run at the broker
 
-    def _join_at(self, data: Fields, broker: SimBroker) -> Task[Fields]:
-        yield from broker.change("join_group", data)
-        return self._group_at(broker, self._who).view(self.name)
+    def _join_at(self, request: Fields, broker: SimBroker) -> Task[Fields]:
+        yield from broker.change("join_group", request)
+        return broker.groups.view(GROUP, self.name, self._instance)
 
     def _heartbeat_at(self, generation: int, broker: SimBroker) -> Task[Fields]:
-        data = {**self._who, "generation": generation}
-        yield from broker.ask(Office.heartbeat, data)
-        if self._group_at(broker, data).releasable(self.name, generation):
-            yield from broker.change("let_go", data)
-        return self._group_at(broker, self._who).view(self.name)
-
-    def _group_at(self, broker: SimBroker, data: Fields) -> Group:
-        group_changes.check_member(broker.metadata, data)
-        return broker.metadata.groups[GROUP]
+        return broker.groups.heartbeat_task(GROUP, self.name, generation, broker.deadline(), True, self._instance)

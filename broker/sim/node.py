@@ -1,35 +1,41 @@
-"""One simulated broker. `Machine` outlives a crash. `SimBroker` is one run of the program on it, and mirrors
-cluster/store.py, link.py and registration.py."""
+"""The simulated machines and brokers. A `Machine` outlives a crash, and a `SimBroker` is one run of the program on it."""
 
 import contextlib
 import functools
+import json
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
 from broker.cluster.backups import BackupDetector
+from broker.cluster.controller_client import ControllerClient
+from broker.cluster.controller_server import ControllerServer
+from broker.cluster.envelope import make_envelope, may_deliver
+from broker.cluster.group_coordinator import GroupCoordinator
+from broker.cluster.host import Condition
 from broker.cluster.identity import Identity
+from broker.cluster.lifecycle import BrokerLifecycle, LocalLogs
 from broker.config import BrokerConfig, Timing
 from broker.metadata import records, snapshot
 from broker.metadata.model import Fields
 from broker.metadata.view import ClusterMetadata
+from broker.sim.broker_process import BrokerProcess
 from broker.sim.check_metadata import MetadataChecker
 from broker.sim.check_records import Disk, RecordChecker
-from broker.sim.controller_server import Office
 from broker.sim.log import MemoryLog
 from broker.sim.partitions import Partitions
-from broker.sim.tasks import Process, Signal, Task
-from client.errors import MiniKafkaError
-from raft import RaftRecord
+from broker.sim.tasks import Resume, Signal, Task, Wait
+from raft import NotLeaderError, OutcomeUnknownError, RaftRecord, RaftStatus
+from raft.applier import headline
 from raft.core import Output
 from raft.messages import Message
 from raft.sim import Network, SafetyChecker, SimNode, Violation, World
 from raft.state import RaftLimits
 from storage.data_directory import DataDirectory
+from storage.events import EventLog
 
-PATIENCE = 1.0  # for one request. A real broker waits longer; giving up early leaves more requests adrift
+REQUEST_TIMEOUT = 1.0  # real programs wait longer. Giving up early leaves more requests on their way, to land late
 
 
 class Cluster:
@@ -74,6 +80,9 @@ class Directory:
     def overwrite(self, path: Path, data: bytes) -> None:
         self.files[path.name] = data
 
+    def join_cluster(self, cluster_id: str) -> None:
+        self.cluster_id = cluster_id
+
     def renew_directory_id(self) -> None:
         if not self.restored:
             raise Violation("Backups Recognised", f"{self.directory_id} is taken for a backup, and is none")
@@ -111,7 +120,7 @@ class Machine:
             self._greet(peer)
         if self.directory.restored:
             raise Violation("Backups Recognised", f"broker {self.node_id} starts from a backup, and nobody notices")
-        self.broker.spawn(self.broker.controller_server.tick())
+        self.broker.spawn(self.broker.control())
         self.broker.spawn(self.broker.live())
 
     def crash(self) -> None:
@@ -139,44 +148,90 @@ class Machine:
     def _on_turn(self, output: Output) -> None:
         if output.committed:
             self.raft.disk.commit_index = output.committed[-1].index
-        self.broker.controller_server.on_raft_change()
+        status = self.broker.raft_status()
+        if headline(status) != self.broker.raft_headline:
+            self.broker.raft_headline = headline(status)
+            self.broker.controller_server.on_raft_change(status)
 
     def _send(self, to: int, message: Message) -> None:
-        claim, papers, peer = self.broker.identity.claim(), self.broker.backups.papers(), self.cluster.machines[to]
+        envelope = make_envelope(self.broker.identity, self.broker.backups, message)
+        peer = self.cluster.machines[to]
 
         def deliver() -> None:
-            if not peer.broker.dead and peer.broker.identity.accepts(self.node_id, claim):
-                if not peer.broker.backups.accepts(self.node_id, claim.directory_id, papers):
-                    _report_fork(f"brokers {self.node_id} and {to} take their histories for two")
+            if not peer.broker.dead and may_deliver(peer.broker.identity, peer.broker.backups, self.node_id, envelope):
                 peer.raft.receive(message)
 
         self.cluster.network.send(self.node_id, to, deliver)
 
 
-class SimBroker(Process):
+class SimBroker(BrokerProcess):
+    """One run of a broker. It is the Host (see cluster/host.py) of the real ControllerServer, ControllerClient,
+    BrokerLifecycle and GroupCoordinator, so it supplies time and waiting, and leaves every decision to them."""
+
+    cluster: Cluster
+    partitions: Partitions
+
     def __init__(self, machine: Machine) -> None:
         cluster = self.cluster = machine.cluster
         super().__init__(cluster.world, cluster.network, machine.node_id)
-        self.node_id, self.raft, self.timing = machine.node_id, machine.raft, cluster.timing
-        self.directory, self.disk = machine.directory, machine.disk
-        self.subject = {"node_id": self.node_id, "incarnation": f"run-{machine.runs}"}
-        config, data = _config(self.node_id, len(cluster.voters)), cast(DataDirectory, self.directory)
-        self.identity = Identity(config, data, self.raft.forget_peer)
-        self.backups = BackupDetector(config, data, self.identity, self.raft.disk.saved_state, _report_fork)
+        self.node_id = machine.node_id
+        self.raft = machine.raft
+        self.disk = machine.disk
+        self.timing = cluster.timing
+        self.config = _config(self.node_id, len(cluster.voters), cluster.timing)
+        self.events = EventLog("broker")
+        self.lock: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
         self.metadata = ClusterMetadata()
         self.applied = Signal(self.world)
         self.ready = self.leaving = False
-        self.controller_server = Office(self)
+        self.raft_headline: object = None  # the part of Raft's status that the ControllerServer has been told
+        data = cast(DataDirectory, machine.directory)
+        self.identity = Identity(self.config, data, self.raft.forget_peer, self.events)
+        self.backups = BackupDetector(self.config, data, self.identity, self.raft.disk.saved_state, _report_fork)
         self.partitions = Partitions(self)
+        self.controller_server = ControllerServer(self)
+        self.controller = ControllerClient(self, self.controller_server)
+        self.groups = GroupCoordinator(self, self.controller)
+        logs = LocalLogs(
+            topics_to_adopt=lambda: [],
+            open_all=self.partitions.open_all,
+            epochs_to_raise=lambda: [],
+            before_registering=lambda: None,
+            after_registering=self.disk.on_registered,
+        )
+        self.lifecycle = BrokerLifecycle(self, self.controller, data, self.identity, logs)
+
+    # What the real broker's threads repeat
+
+    def control(self) -> Task[None]:
+        while True:
+            yield self.sleep(min(self.timing.heartbeat, self.timing.beat))
+            yield from self.controller_server.tick_task()
+
+    def live(self) -> Task[None]:
+        yield from self.lifecycle.join_task("simulated", self.node_id, None)
+        self.partitions.start()
+        self.ready = True
+        while True:
+            # TCP would send a lost heartbeat again. This network does not, so the next must not wait for it.
+            self.spawn(self.lifecycle.heartbeat_task([]))
+            yield self.sleep(self.timing.beat)
+
+    def change(self, record_type: str, data: Fields) -> Task[int]:
+        return self.controller.change_task(record_type, data, self.deadline())
+
+    def deadline(self) -> float:
+        """For a request that arrives now."""
+        return self.world.now + REQUEST_TIMEOUT
 
     # Raft's state machine
 
     def apply(self, record: RaftRecord) -> object:
-        refusal = records.apply_record(self.metadata, record.index, record.type, record.data)
-        if self.cluster.metadata_checker.applied(self.node_id, self.metadata, record, refusal is None):
+        error = records.apply_record(self.metadata, record.index, record.type, record.data)
+        if self.cluster.metadata_checker.applied(self.node_id, self.metadata, record, error is None):
             self.cluster.record_checker.check_all()
         self._on_applied()
-        return refusal
+        return error
 
     def snapshot(self) -> dict[str, bytes]:
         return snapshot.take_snapshot(self.metadata)
@@ -187,76 +242,59 @@ class SimBroker(Process):
         self._on_applied()
 
     def _on_applied(self) -> None:
-        self.backups.note_applied(self.metadata)
+        self.backups.on_applied(self.metadata)
         for node, directory in self.metadata.directories.items():
             self.identity.learn(node, directory)
+        self.wake()
+
+    # The Host
+
+    def now(self) -> float:
+        return self.world.now
+
+    def random_name(self, size: int) -> str:
+        return self.world.random.randbytes(size).hex()
+
+    def is_stopping(self) -> bool:
+        return False  # a simulated broker ends all at once, when it is marked dead
+
+    def raft_status(self) -> RaftStatus:
+        assert self.raft.core is not None
+        return self.raft.status() or self.raft.core.status()
+
+    def wake(self) -> None:
         self.applied.set()
 
-    # The way to the controller
+    def wait_for(self, condition: Condition, deadline: float) -> Wait:
+        return self.applied.until(condition, deadline)
 
-    def ask(self, operation: Callable[..., Task[int]], *arguments: Any) -> Task[int]:
-        """One try at a method of Office. When it returns, this broker's own metadata shows the outcome."""
-        status = self.raft.status()
-        if status is None or status.leader is None:
-            raise MiniKafkaError("NO_CONTROLLER", "no controller is known")
-        controller = self.cluster.broker(status.leader)
-        if controller is self:
-            index = yield from operation(self.controller_server, *arguments)
-        else:
-            index = yield from self.call(
-                controller, lambda: operation(controller.controller_server, *arguments), PATIENCE
-            )
-        if not (yield from self.applied.wait_for(lambda: self.metadata.applied_index >= index, PATIENCE)):
-            raise MiniKafkaError("OUTCOME_UNKNOWN", "this broker has not yet seen the result")
-        return index
+    def read_index(self, deadline: float) -> Wait:
+        def wait(resume: Resume) -> None:
+            self.raft.read_index(resume)
+            self.world.at(deadline, lambda: resume(NotLeaderError()))
 
-    def change(self, record_type: str, data: Fields) -> Task[int]:
-        return self.ask(Office.change, record_type, data)
+        return wait
 
-    def insist(self, operation: Callable[..., Task[int]], *arguments: Any) -> Task[int]:
-        while True:
-            with contextlib.suppress(MiniKafkaError):
-                return (yield from self.ask(operation, *arguments))
-            yield self.sleep(self.timing.heartbeat)
+    def propose(self, record_type: str, data: Fields, deadline: float) -> Wait:
+        def wait(resume: Resume) -> None:
+            self.raft.propose(record_type, json.loads(json.dumps(data)), resume)  # in Raft's log, a tuple is a list
+            self.world.at(deadline, lambda: resume(OutcomeUnknownError("the change was not applied in time")))
 
-    # A broker's life
+        return wait
 
-    def live(self) -> Task[None]:
-        yield from self._introduce()
-        addresses = {**self.subject, "host": "simulated", "port": self.node_id, "admin_port": None, "unverified": True}
-        yield from self.insist(Office.change, "register_broker", {**addresses, "lost": self.partitions.open_all()})
-        self.disk.unclean = self.disk.loss_untold = False
-        self.partitions.start()
-        self.ready = True
-        while not self.leaving:
-            with contextlib.suppress(MiniKafkaError):
-                if self.metadata.brokers[self.node_id].incarnation != self.subject["incarnation"]:
-                    yield from self.change("register_broker", {**addresses, "lost": {}})  # our last run's came late
-                else:
-                    self.spawn(self._beat())
-            yield self.sleep(self.timing.beat)
+    def ask_controller(self, node: int, operation: str, body: Fields, deadline: float, give_up: Condition) -> Wait:
+        peer = self.cluster.broker(node)
 
-    def leave(self) -> Task[None]:
-        with contextlib.suppress(MiniKafkaError):
-            yield from self.change("broker_down", {**self.subject, "reason": "it was stopped"})
+        def answer() -> Task[int]:
+            return peer.controller_server.answer_task(operation, body, peer.now() + body["seconds"])
 
-    def _beat(self) -> Task[None]:
-        with contextlib.suppress(MiniKafkaError):
-            yield from self.ask(Office.beat, self.node_id, self.subject["incarnation"])
-
-    def _introduce(self) -> Task[None]:
-        if self.directory.cluster_id is None:
-            admission = {"node_id": self.node_id, "directory_id": self.directory.directory_id}
-            yield from self.insist(Office.change, "admit_directory", admission)
-        yield from self.insist(Office.catch_up)
-        if self.metadata.cluster_id is None:
-            yield from self.insist(Office.change, "create_cluster", {"cluster_id": f"made-by-{self.node_id}"})
-        self.directory.cluster_id = self.metadata.cluster_id
+        return self.request(peer, answer, min(deadline - self.now(), REQUEST_TIMEOUT))
 
 
 @functools.cache
-def _config(node_id: int, size: int) -> BrokerConfig:
-    return BrokerConfig(node_id=node_id, peers={node: ("simulated", node) for node in range(1, size + 1)})
+def _config(node_id: int, size: int, timing: Timing) -> BrokerConfig:
+    peers = {node: ("simulated", node) for node in range(1, size + 1)}
+    return BrokerConfig(node_id=node_id, peers=peers, timing=timing)
 
 
 def _report_fork(detail: str) -> None:

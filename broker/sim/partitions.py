@@ -5,11 +5,13 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
+from broker.groups.assignors import TopicPartition
 from broker.metadata.model import PartitionState, Topic
 from broker.replication.partition import FollowerPosition, LeaderAnswer, Partition
-from broker.sim.check_records import Place, show
+from broker.sim.broker_process import BrokerProcess
+from broker.sim.check_records import show
 from broker.sim.log import Batch, MemoryLog
 from broker.sim.tasks import Signal, Task
 from client.errors import MiniKafkaError
@@ -17,16 +19,13 @@ from raft.sim import Violation
 from storage import CorruptLogError, PartitionLog, StorageError
 from storage.batch import NewBatch
 
-if TYPE_CHECKING:
-    from broker.sim.node import SimBroker
-
 _SHORT_POLL = 0.1
 _WRITE_PATIENCE = 2.0
 _LATEST_ECHO = 4.0
 
 
 class Partitions:
-    def __init__(self, broker: "SimBroker") -> None:
+    def __init__(self, broker: BrokerProcess) -> None:
         self._broker, self._world, self._timing, self._disk = broker, broker.world, broker.timing, broker.disk
         self._checker = broker.cluster.record_checker
         self.replicas = self._disk.replicas
@@ -81,7 +80,7 @@ class Partitions:
     def _follow_metadata(self) -> Task[None]:
         broker = self._broker
         while True:
-            yield from broker.applied.wait_for(lambda: broker.metadata.layout_index > self._layout, 1.0)
+            yield from broker.applied.wait_for(lambda: broker.metadata.partitions_index > self._layout, 1.0)
             yield broker.sleep(0, self._world.random.choice([0.005, 0.005, 0.005, 0.4]))  # a thread can be late
             self._reconcile()
 
@@ -98,7 +97,7 @@ class Partitions:
                 self._disk.checkpoints.pop(place, None)
                 self._open(topic, number).update(state, self._world.now)
                 self._checker.check(place)
-        self._layout = self._broker.metadata.layout_index
+        self._layout = self._broker.metadata.partitions_index
         self._roles.set()
         self._synced.set()
 
@@ -145,7 +144,7 @@ class Partitions:
     def _has_moved_on(self, layout: int) -> bool:
         return self._layout != layout
 
-    def _follow(self, place: Place, asked: FollowerPosition, answer: LeaderAnswer) -> None:
+    def _follow(self, place: TopicPartition, asked: FollowerPosition, answer: LeaderAnswer) -> None:
         log = self._disk.logs[place]
         start, end = log.log_start, log.log_end
         with contextlib.suppress(StorageError):
@@ -162,10 +161,10 @@ class Partitions:
     # Leading
 
     def answer_fetch(
-        self, follower: int, layout: int, asked: dict[Place, FollowerPosition]
-    ) -> Task[dict[Place, LeaderAnswer]]:
-        answers: dict[Place, LeaderAnswer] = {}
-        readable: list[tuple[Place, Partition, FollowerPosition]] = []
+        self, follower: int, layout: int, asked: dict[TopicPartition, FollowerPosition]
+    ) -> Task[dict[TopicPartition, LeaderAnswer]]:
+        answers: dict[TopicPartition, LeaderAnswer] = {}
+        readable: list[tuple[TopicPartition, Partition, FollowerPosition]] = []
         for place, position in asked.items():
             replica = self.replicas.get(place)
             if replica is not None and replica.leads_in(position.epoch):
@@ -193,7 +192,7 @@ class Partitions:
                     self._note_damage(place, replica, problem)
         return answers
 
-    def write(self, place: Place, batch: NewBatch, acks: str) -> Task[int]:
+    def write(self, place: TopicPartition, batch: NewBatch, acks: str) -> Task[int]:
         replica = self._leader_replica(place)
         if acks == "all" and replica.topic.config.min_isr > 1 and not replica.has_enough_replicas(self._world.now):
             raise MiniKafkaError("NOT_ENOUGH_REPLICAS", "too few replicas are keeping up")
@@ -214,7 +213,7 @@ class Partitions:
             self._checker.acknowledged(place, offset, batch)
         return offset
 
-    def read(self, place: Place, offset: int) -> Task[list[Batch]]:
+    def read(self, place: TopicPartition, offset: int) -> Task[list[Batch]]:
         """A consumer's fetch. One from before the log's start begins there."""
         yield from ()
         replica, log = self._leader_replica(place), self._disk.logs[place]
@@ -227,21 +226,21 @@ class Partitions:
             self._note_damage(place, replica, problem)
             raise MiniKafkaError("CORRUPT_LOG", str(problem)) from None
 
-    def _leader_replica(self, place: Place) -> Partition:
+    def _leader_replica(self, place: TopicPartition) -> Partition:
         replica = self.replicas.get(place)
         if replica is None or replica.leadership is None:
             raise MiniKafkaError("NOT_LEADER", f"this broker does not lead {show(place)}")
         return replica
 
-    def _note_damage(self, place: Place, replica: Partition, problem: CorruptLogError) -> None:
+    def _note_damage(self, place: TopicPartition, replica: Partition, problem: CorruptLogError) -> None:
         if replica.problem is None:
             self._say(place, "finds that its log is damaged")
         replica.note_problem(problem)
 
-    def _say(self, place: Place, what: str) -> None:
+    def _say(self, place: TopicPartition, what: str) -> None:
         self._world.say(f"{show(place)}: broker {self._broker.node_id} {what}")
 
 
-def _echo(leader: "SimBroker", request: Callable[[], Task[object]]) -> None:
+def _echo(leader: BrokerProcess, request: Callable[[], Task[object]]) -> None:
     """A fetch arrives once more, perhaps from a process that has since died. Nobody hears the answer."""
     leader.spawn(request())

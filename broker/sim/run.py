@@ -9,7 +9,7 @@ from broker.config import Timing
 from broker.sim.check_metadata import GROUP
 from broker.sim.check_records import show
 from broker.sim.clients import Clients
-from broker.sim.faults import PATIENT_RESTART_WAIT, Faults
+from broker.sim.faults import LONG_RESTART_WAIT, Faults
 from broker.sim.members import SESSION_SECONDS, SimMember
 from broker.sim.node import Cluster
 from raft.sim import Violation, World
@@ -49,14 +49,18 @@ class Run:
         self.world = World(seed)
         choose = self.world.random.choice
         timing = Timing(heartbeat=0.3, replica_lag=choose([1.5, 3.0]), preferred_leader=choose([0.3, 1.5]))
-        timing = dataclasses.replace(timing, restart_wait=choose([0.7, PATIENT_RESTART_WAIT]))
+        timing = dataclasses.replace(timing, restart_wait=choose([0.7, LONG_RESTART_WAIT]))
         self.cluster = Cluster(self.world, choose([3] * 8 + [4, 5]), timing, snapshot_every=choose([8, 25, 1000]))
         self.clients = Clients(self.cluster)
         self.faults = Faults(self.cluster)
-        self.members: list[SimMember] = []
-        self._names = iter(string.ascii_uppercase)
+        self._all_members: list[SimMember] = []
         self._assignor = choose(["sticky", "sticky", "range"])
         self._acknowledged: dict[tuple[str, int], int] = {}  # the writes to each partition, when the faults ended
+
+    @property
+    def members(self) -> list[SimMember]:
+        """Those that mean to stay in the group."""
+        return [member for member in self._all_members if not member.leaving]
 
     def play(self) -> None:
         for machine in self.cluster.machines.values():
@@ -67,8 +71,8 @@ class Run:
         self.world.run(FAULT_SECONDS)
         self.faults.end()
         histories = self.cluster.record_checker.histories
-        self._acknowledged = {place: history.acknowledged for place, history in histories.items()}
-        self._await(lambda: self._missing_broker() or self._ailing_partition() or self._unsettled_group())
+        self._acknowledged = {partition: history.acknowledged for partition, history in histories.items()}
+        self._await(lambda: self._missing_broker() or self._ailing_partition() or self._unstable_group())
         self.clients.writing = False
         self._await(self._lagging_replica)
         self.world.say("every ISR is full, writes succeed, the replicas are alike, and the group has settled")
@@ -98,10 +102,11 @@ class Run:
         for _ in range(chance.choice([1, 3, 6])):
             self.world.after(chance.uniform(0, FAULT_SECONDS - SESSION_SECONDS), self._disturb_group)
 
-    def _add_member(self) -> None:
+    def _add_member(self, name: str | None = None) -> None:
+        number = len(self._all_members)
         topics = self.world.random.choice([["orders"], ["audit", "orders"], ["audit", "orders"]])
-        member = SimMember(self.cluster, next(self._names), topics, self._assignor)
-        self.members.append(member)
+        member = SimMember(self.cluster, name or string.ascii_uppercase[number], number, topics, self._assignor)
+        self._all_members.append(member)
         member.spawn(member.live())
 
     def _disturb_group(self) -> None:
@@ -109,16 +114,18 @@ class Run:
         if len(self.members) < chance.choice([2, 2, 3]):
             self._add_member()
             return
-        member, fate = chance.choice(self.members), chance.choice(["leaves", "crashes", "stalls", "stalls"])
+        member = chance.choice(self.members)
+        fate = chance.choice(["leaves", "crashes", "stalls", "stalls", "is started a second time"])
         self.world.say(f"* member {member.name} {fate}")
-        if fate == "stalls":
+        if fate == "leaves":
+            member.leaving = True
+        elif fate == "crashes":
+            member.crash()
+        elif fate == "stalls":
             member.paused = True
             self.world.after(chance.uniform(1, SESSION_SECONDS + 2), member.resume)
-            return
-        self.members.remove(member)
-        member.leaving = True
-        if fate == "crashes":
-            member.vanish()
+        else:
+            self._add_member(member.name)
 
     # Progress. Each of these says what is still amiss, or None.
 
@@ -136,34 +143,38 @@ class Run:
 
     def _ailing_partition(self) -> str | None:
         for topic, number, state in self.cluster.metadata_checker.latest.partitions():
-            place = (topic.name, number)
+            partition = (topic.name, number)
             if state.isr != state.replicas:
-                return f"the ISR of {show(place)} is {list(state.isr)}, not {list(state.replicas)}"
+                return f"the ISR of {show(partition)} is {list(state.isr)}, not {list(state.replicas)}"
             if state.leader != state.replicas[0]:
-                return f"{show(place)} is not back with its preferred leader"
-            if self.cluster.record_checker.histories[place].acknowledged == self._acknowledged.get(place, 0):
-                return f"no write to {show(place)} has been acknowledged"
+                return f"{show(partition)} is not back with its preferred leader"
+            if self.cluster.record_checker.histories[partition].acknowledged == self._acknowledged.get(partition, 0):
+                return f"no write to {show(partition)} has been acknowledged"
         return None
 
-    def _unsettled_group(self) -> str | None:
+    def _unstable_group(self) -> str | None:
         metadata = self.cluster.metadata_checker.latest
-        listed = sorted(metadata.groups[GROUP].members) if GROUP in metadata.groups else []
-        if listed != [member.name for member in self.members]:
-            return f"the group has members {listed}, not {[member.name for member in self.members]}"
+        group = metadata.groups.get(GROUP)
+        if group is None:
+            return "no member has joined the group"
+        listed = sorted(group.members)
+        running = sorted(member.name for member in self.members)
+        if listed != running:
+            return f"the group has members {listed}, not {running}"
         wanted = {topic for member in self.members for topic in member.topics}
         expected = sorted((topic.name, number) for topic, number, _ in metadata.partitions() if topic.name in wanted)
-        if sorted(place for member in self.members for place in member.reading) != expected:
+        if sorted(partition for member in self.members for partition in member.reading) != expected:
             return "the group does not read each of its partitions once"
-        if any(member.owned.keys() != member.target for member in metadata.groups[GROUP].members.values()):
+        if any(member.owned.keys() != member.target for member in group.members.values()):
             return "the group is still rebalancing"
         return None
 
     def _lagging_replica(self) -> str | None:
         for topic, number, state in self.cluster.metadata_checker.latest.partitions():
-            place = (topic.name, number)
-            end = self.cluster.record_checker.histories[place].committed.log_end
+            partition = (topic.name, number)
+            end = self.cluster.record_checker.histories[partition].committed.log_end
             for node in state.replicas:
-                replica = self.cluster.machines[node].disk.replicas.get(place)
+                replica = self.cluster.machines[node].disk.replicas.get(partition)
                 if replica is None or replica.log is None or not replica.high_watermark == replica.log.log_end == end:
-                    return f"broker {node}'s {show(place)} does not end, all committed, at offset {end}"
+                    return f"broker {node}'s {show(partition)} does not end, all committed, at offset {end}"
         return None

@@ -20,7 +20,7 @@ class Cluster(Brokers):
         """Returns partition 0's replicas, leader first, once every running broker has opened the topic's logs."""
         node = min(self.servers)
         self.ok(f"CREATE_TOPIC {topic} {options}", node)
-        index = self.broker(node).metadata_cache.metadata.layout_index
+        index = self.broker(node).metadata_cache.metadata.partitions_index
         wait_until(lambda: all(self.broker(node).replica_manager.layout_index >= index for node in self.servers))
         return self.partition(topic)["replicas"]
 

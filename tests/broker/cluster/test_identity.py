@@ -7,6 +7,7 @@ from broker.cluster.identity import Identity
 from broker.metadata.model import DirectoryInfo
 from storage.data_directory import DataDirectory
 from storage.disk import Disk
+from storage.events import EventLog
 
 CONFIG = BrokerConfig(peers={1: ("127.0.0.1", 1), 2: ("127.0.0.1", 2)})
 
@@ -20,23 +21,23 @@ def data(tmp_path):
 
 
 def hears(identity, cluster_id, *directory):
-    return identity.accepts(2, identity.check_papers(2, {"cluster_id": cluster_id, "directory": directory}))
+    return identity.accepts(2, identity.check_envelope(2, {"cluster_id": cluster_id, "directory": directory}))
 
 
 def test_a_new_directory_is_heard_only_once_admitted_and_then_the_old_one_is_not(data):
     replaced = []
-    identity = Identity(CONFIG, data, replaced.append)
+    identity = Identity(CONFIG, data, replaced.append, EventLog("broker"))
     assert hears(identity, "ours", "old", 3)
     assert not hears(identity, None, "new", 0)
     identity.learn(2, DirectoryInfo("new", 9))
     assert replaced == [2]
-    for each in (identity, Identity(CONFIG, data, replaced.append)):  # also after a restart
+    for each in (identity, Identity(CONFIG, data, replaced.append, EventLog("broker"))):  # also after a restart
         assert hears(each, None, "new", 0)
         assert not hears(each, "ours", "old", 3)
 
 
 def test_an_admission_that_we_missed_counts_only_if_it_was_to_our_cluster(data):
-    identity = Identity(CONFIG, data, lambda node: None)
+    identity = Identity(CONFIG, data, lambda node: None, EventLog("broker"))
     assert hears(identity, "ours", "old", 3)
     assert not hears(identity, None, "new", 9)
     with pytest.raises(ValueError, match="another cluster"):

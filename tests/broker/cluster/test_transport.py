@@ -8,6 +8,7 @@ from broker import BrokerConfig, Timing
 from broker.cluster.faults import Faults
 from broker.cluster.transport import TcpTransport
 from broker.runtime.threads import Background
+from storage.events import EventLog
 
 
 def test_a_message_is_not_written_into_a_connection_that_the_peer_has_closed():
@@ -22,8 +23,10 @@ def test_a_message_is_not_written_into_a_connection_that_the_peer_has_closed():
 
     timing = Timing(heartbeat=1e-9, election_min=600, election_max=601)  # always idle, and never silent for too long
     config = BrokerConfig(peers={1: ("127.0.0.1", 1), 2: ("127.0.0.1", 2)}, timing=timing)
-    background, identity = Background(), SimpleNamespace(papers=dict)
-    transport = TcpTransport(config, SimpleNamespace(connect=connect), identity, identity, Faults({2}), background)
+    background, identity = Background(), SimpleNamespace(envelope_fields=dict)
+    transport = TcpTransport(
+        config, SimpleNamespace(connect=connect), identity, identity, Faults({2}, EventLog("broker")), background
+    )
     transport.start(lambda message: None)
     try:
         transport.send(2, "first")

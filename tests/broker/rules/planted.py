@@ -192,6 +192,11 @@ def commits_without_the_ownership_check(patch):
     patch.setattr(Group, "check_owner", lambda self, name, partition, generation: None)
 
 
+@breaks("Fenced Instances")
+def never_fences_an_older_instance(patch):
+    patch.setattr(Group, "check_instance", lambda self, name, instance, may_take_over=False: None)
+
+
 @breaks("Commits In Order")
 def takes_commits_in_any_order(patch):
     patch.setattr(tickets, "check", lambda metadata, data: None)

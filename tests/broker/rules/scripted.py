@@ -35,7 +35,7 @@ class Stage:
         record = RaftRecord(self.metadata.applied_index + 1, 1, record_type, json.loads(json.dumps(data)))
         refusal = apply_record(self.metadata, record.index, record.type, record.data)
         self.checker.applied(1, self.metadata, record, refusal is None)
-        self.lines += [f"  {line}" for line in self.metadata.news]
+        self.lines += [f"  {event.text}" for event in self.metadata.events]
         return refusal
 
     def register(self, node, lost=None):

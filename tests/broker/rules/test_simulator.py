@@ -62,9 +62,9 @@ def test_the_runs_meet_every_kind_of_fault_and_recovery():
     text = "\n".join(line for seed in range(40) for line in result_of(seed).trace)
     faults = ["crashes", "is stopped", "paused", "cut around", "cut from", "loses power", "loses orders", "bit flips"]
     faults += ["fail its fsyncs", "empty one", "copies nothing", "stalls", "leaves"]
-    faults += ["gets an old copy", "restored from a backup", "oldest segment"]
+    faults += ["gets an old copy", "restored from a backup", "oldest segment", "started a second time"]
     recoveries = ["cuts back", "starts over", "aside", "new data directory", "are now []", "installs", "timed out"]
-    recoveries += ["the logs end at different offsets"]
+    recoveries += ["the logs end at different offsets", "finds that it is fenced"]
     assert [sign for sign in [*faults, *recoveries, "lets go", "now has"] if sign not in text] == []
 
 

@@ -1,27 +1,26 @@
 """What a broker does for group members. It forwards to the controller, and answers from its own copy of the outcome."""
 
 import contextlib
-import secrets
 import threading
 from collections.abc import Callable, Iterable, Sequence
 
 from broker.cluster.controller_client import ControllerClient
-from broker.cluster.metadata_cache import MetadataCache
-from broker.config import REQUEST_SECONDS, BrokerConfig
-from broker.groups import changes as group_changes
+from broker.cluster.host import Host, Task, run
+from broker.config import REQUEST_SECONDS
 from broker.groups.assignors import TopicPartition
+from broker.metadata import group_changes
 from broker.metadata.model import Fields
 from broker.metadata.names import check_name
 from broker.metadata.tickets import Ticket, with_ticket
-from broker.runtime.threads import after, remaining
 from client.errors import MiniKafkaError
 
 _HANG_UP_CHECK = 0.25
 
 
 class GroupCoordinator:
-    def __init__(self, config: BrokerConfig, store: MetadataCache, controller: ControllerClient) -> None:
-        self._config, self._store, self._controller = config, store, controller
+    def __init__(self, host: Host, controller: ControllerClient) -> None:
+        self._host = host
+        self._controller = controller
         self._lock = threading.Lock()
         self._connections: set[str] = set()
 
@@ -49,14 +48,23 @@ class GroupCoordinator:
         self, group: str, member: str, generation: int | None, deadline: float, let_go: bool = True,
         instance: str | None = None,
     ) -> Fields:  # fmt: skip
-        """Two steps, so that NO_CONTROLLER always means that the member still has what it had."""
+        return run(self.heartbeat_task(group, member, generation, deadline, let_go, instance))
+
+    def heartbeat_task(
+        self, group: str, member: str, generation: int | None, deadline: float, let_go: bool, instance: str | None
+    ) -> Task[Fields]:
+        """Restart the member's session timer, let go of what it must give up, and return its view.
+
+        Restarting the timer is safe to repeat, and letting go is a change. They are two steps so that NO_CONTROLLER
+        always means that the member still has what it had.
+        """
         data = {**_who(group, member, instance), "generation": generation}
-        self._controller.ask("heartbeat", data, deadline)
-        with self._store.changed:
-            group_changes.check_member(self._store.metadata, data)
-            releasable = self._store.metadata.groups[group].releasable(member, generation)
+        yield from self._controller.ask_task("heartbeat", data, deadline)
+        with self._host.lock:
+            group_changes.check_member(self._host.metadata, data)
+            releasable = self._host.metadata.groups[group].releasable(member, generation)
         if let_go and releasable:
-            self._controller.change("let_go", data, deadline)
+            yield from self._controller.change_task("let_go", data, deadline)
         return self.view(group, member, instance)
 
     def heartbeat_until_change(
@@ -68,17 +76,21 @@ class GroupCoordinator:
         The wait is spent at this broker, which heartbeats for the member meanwhile. So the controller holds no thread
         for it.
         """
-        until, known = after(wait), self._generation(group) if generation is None else generation
+        host = self._host
+        until = host.now() + wait
+        known = self._generation(group) if generation is None else generation
+
+        def has_changed() -> bool:
+            return self._generation(group) != known
+
         while True:
-            view = self.heartbeat(group, member, generation, after(REQUEST_SECONDS), instance=instance)
-            if view["generation"] != known or not remaining(until):
+            view = self.heartbeat(group, member, generation, host.now() + REQUEST_SECONDS, instance=instance)
+            if view["generation"] != known or host.now() >= until:
                 return view
-            next_heartbeat = min(until, after(self._session(group, member) / 3))
-            while remaining(next_heartbeat) and self._generation(group) == known:
-                self._store.wait_for(
-                    lambda: self._generation(group) != known, min(next_heartbeat, after(_HANG_UP_CHECK))
-                )
-                if abandoned() or self._store.stopping.is_set():
+            next_heartbeat = min(until, host.now() + self._session_seconds(group, member) / 3)
+            while host.now() < next_heartbeat and not has_changed():
+                host.wait_for(has_changed, min(next_heartbeat, host.now() + _HANG_UP_CHECK))  # blocks: this is no task
+                if abandoned() or host.is_stopping():
                     return view
 
     def leave(
@@ -100,50 +112,50 @@ class GroupCoordinator:
     def offsets(self, group: str, deadline: float) -> dict[TopicPartition, int]:
         """Every commit that has been acknowledged anywhere. A group that does not exist has none."""
         self._controller.catch_up(deadline)
-        with self._store.changed:
-            found = self._store.metadata.groups.get(group)
+        with self._host.lock:
+            found = self._host.metadata.groups.get(group)
             return dict(found.offsets) if found else {}
 
     def view(self, group: str, member: str, instance: str | None = None) -> Fields:
-        with self._store.changed:
-            group_changes.check_member(self._store.metadata, _who(group, member, instance))
-            return self._store.metadata.groups[group].view(member)
+        with self._host.lock:
+            group_changes.check_member(self._host.metadata, _who(group, member, instance))
+            return self._host.metadata.groups[group].view(member)
 
     # Members that live as long as their connection
 
     def open_connection(self) -> str:
-        connection = f"{self._config.node_id}/{secrets.token_hex(4)}"
+        connection = f"{self._host.config.node_id}/{self._host.random_name(4)}"
         with self._lock:
             self._connections.add(connection)
         return connection
 
     def open_connections(self) -> list[str]:
-        """This broker's beat names these, and so keeps their members alive."""
+        """This broker's heartbeat names these, and so keeps their members alive."""
         with self._lock:
             return sorted(self._connections)
 
     def close_connection(self, connection: str) -> None:
         with self._lock:
             self._connections.discard(connection)
-        with self._store.changed:
-            groups = self._store.metadata.groups.values()
+        with self._host.lock:
+            groups = self._host.metadata.groups.values()
             held = [
                 (g.name, name) for g in groups for name, member in g.members.items() if member.connection == connection
             ]
-        deadline = after(REQUEST_SECONDS)
+        deadline = self._host.now() + REQUEST_SECONDS
         for group, name in held:
             with contextlib.suppress(MiniKafkaError):  # then it times out instead
                 data = {"group": group, "member": name, "connection": connection, "reason": "its connection closed"}
                 self._controller.change("leave_group", data, deadline)
 
     def _generation(self, group: str) -> int | None:
-        found = self._store.metadata.groups.get(group)
+        found = self._host.metadata.groups.get(group)
         return found.generation if found else None
 
-    def _session(self, group: str, member: str) -> float:
-        found = self._store.metadata.groups.get(group)
+    def _session_seconds(self, group: str, member: str) -> float:
+        found = self._host.metadata.groups.get(group)
         known = found.members.get(member) if found else None
-        return known.session_ms / 1000 if known and known.session_ms else self._config.timing.connection_session
+        return known.session_ms / 1000 if known and known.session_ms else self._host.config.timing.connection_session
 
 
 def _who(group: str, member: str | None, instance: str | None) -> Fields:

@@ -5,6 +5,7 @@ from broker.metadata.model import Fields
 from broker.metadata.tickets import client_of
 from broker.metadata.view import ClusterMetadata
 from client.errors import MiniKafkaError, bad_request
+from storage.events import EventKind
 
 
 def check_join(metadata: ClusterMetadata, data: Fields) -> None:
@@ -29,14 +30,18 @@ def join(metadata: ClusterMetadata, data: Fields) -> None:
     assignor = data["assignor"] or (group.assignor if group.members else "sticky")
     if name not in group.members:
         group.members[name] = Member([], None, None, joined=group.generation + 1)
-        metadata.news.append(f"group {group.name}: {name} joins")
+        metadata.add_event(EventKind.GROUP, f"group {group.name}: {name} joins", group=group.name)
     member = group.members[name]
     member.session_ms, member.connection = data["session_ms"], data["connection"]
     client = client_of(data)
     new_instance = data.get("instance", member.instance) != member.instance
     if new_instance:
         if member.instance is not None:
-            metadata.news.append(f"group {group.name}: a newer {name} takes over, and the older one is fenced")
+            metadata.add_event(
+                EventKind.GROUP,
+                f"group {group.name}: a newer {name} takes over, and the older one is fenced",
+                group=group.name,
+            )
         group.give_name(name, data["instance"])
     new_process = new_instance or client != member.client
     if new_process:  # granting all anew shuts out the old one's late commits
@@ -76,7 +81,9 @@ def check_leave(metadata: ClusterMetadata, data: Fields) -> None:
 def leave(metadata: ClusterMetadata, data: Fields) -> None:
     group = metadata.groups[data["group"]]
     del group.members[data["member"]]
-    metadata.news.append(f"group {group.name}: {data['member']} is gone ({data['reason']})")
+    metadata.add_event(
+        EventKind.GROUP, f"group {group.name}: {data['member']} is gone ({data['reason']})", group=group.name
+    )
     _rebalance(metadata, group)
 
 
@@ -107,7 +114,7 @@ def check_delete(metadata: ClusterMetadata, data: Fields) -> None:
 
 def delete(metadata: ClusterMetadata, data: Fields) -> None:
     del metadata.groups[data["group"]]
-    metadata.news.append(f"group {data['group']} is deleted")
+    metadata.add_event(EventKind.GROUP, f"group {data['group']} is deleted", group=data["group"])
 
 
 def topic_changed(metadata: ClusterMetadata, topic: str) -> None:
@@ -135,14 +142,18 @@ def _rebalance(metadata: ClusterMetadata, group: Group) -> None:
     group.rebalance(metadata.partition_counts())
     shares = ", ".join(f"{name} {len(member.target)}" for name, member in sorted(group.members.items()))
     outcome = f"partitions for each member: {shares}" if shares else "no members"
-    metadata.news.append(f"group {group.name}: rebalance to generation {group.generation}; {outcome}")
+    metadata.add_event(
+        EventKind.GROUP, f"group {group.name}: rebalance to generation {group.generation}; {outcome}", group=group.name
+    )
 
 
 def _release(metadata: ClusterMetadata, group: Group, name: str, partitions: list[tuple[str, int]]) -> None:
     if partitions:
         group.release(name, partitions)
         group.advance()
-        metadata.news.append(f"group {group.name}: {name} lets go of {len(partitions)} partition(s)")
+        metadata.add_event(
+            EventKind.GROUP, f"group {group.name}: {name} lets go of {len(partitions)} partition(s)", group=group.name
+        )
 
 
 def _check_letter_case(metadata: ClusterMetadata, name: str) -> None:
