@@ -26,7 +26,14 @@ _FILE_BYTES_A_NODE = 100
 
 
 class BackupDetector:
-    """Any thread may call it. `saved_state` asks Raft for this node's own, and `halt` stops the broker."""
+    """Remembers how far each peer has been heard to get, and checks what peers remember of this node.
+
+    What a message says of its sender is remembered before Raft hears the message. So whatever Raft has counted on, such
+    as a vote, a peer cannot forget without our noticing.
+
+    Any thread may call it; `_lock` guards what it remembers. `saved_state` asks Raft for this node's own state, and
+    `halt` stops the broker.
+    """
 
     def __init__(
         self,
@@ -45,7 +52,7 @@ class BackupDetector:
         self._heard = self._load()  # by node: its directory's id, and the furthest state heard of
         self._applied = (0, History())  # one value, so that no thread sees an index with the history of another
         self._forked_peers: set[int] = set()
-        self.has_had_leader = False
+        self.has_had_leader = False  # in this run
 
     def on_applied(self, metadata: ClusterMetadata) -> None:
         self._applied = (metadata.applied_index, metadata.history)
@@ -53,6 +60,7 @@ class BackupDetector:
     # With every Raft message
 
     def envelope_fields(self) -> Fields:
+        """How far this node has got, and which controller wrote the last record that it applied."""
         index, history = self._applied
         return {"saved": self._saved_state(), "applied": index, "controllers": history.controllers[-1:]}
 
@@ -71,6 +79,7 @@ class BackupDetector:
     # When two nodes connect, in both directions and before any Raft message
 
     def greeting(self, to: int) -> Fields:
+        """What this node remembers of that one, and its own history."""
         index, history = self._applied
         return {"you_were": self._heard.get(to), "applied": index, "controllers": history.controllers}
 
@@ -95,6 +104,7 @@ class BackupDetector:
         )
 
     def _count_as_wiped(self, witness: int) -> None:
+        """Take a new directory id. The others then ignore this node until they have admitted it again."""
         found = f"node {witness} remembers a later state of this node, so {self._data.path} was restored from a backup"
         if self.has_had_leader:  # dropping out now would only take the majority away from those who have gone on
             self._identity.warn_once(f"{found}. It has since caught up with a controller, and goes on")
@@ -106,6 +116,8 @@ class BackupDetector:
         )
 
     def _has_forked(self, node: int, theirs: Fields) -> bool:
+        """Whether the two nodes have applied different records at one index. The side that cannot have a majority
+        halts."""
         index, history = self._applied
         if not history.contradicts(History.from_json(theirs["controllers"]), min(index, theirs["applied"])):
             return False

@@ -113,6 +113,7 @@ class ControllerServer:
             host.wake()
 
     def _try_to_start_placing(self) -> bool:
+        """A lock that a task can hold while it waits. Returns whether the caller now has it."""
         with self._host.lock:
             was_free = not self._is_placing
             self._is_placing = True

@@ -12,6 +12,11 @@ _HEAL_CHECK = 0.05  # how soon whatever is being delayed notices a shorter delay
 
 
 class Faults:
+    """The cuts and the delay that are in force. Peers and TcpTransport look here before they pass anything on.
+
+    There is no lock: a FAULT command replaces each value whole, and any thread may read it.
+    """
+
     def __init__(self, peers: set[int], events: EventLog) -> None:
         self.cut: frozenset[int] = frozenset()
         self.delay = 0.0
@@ -43,8 +48,11 @@ class Faults:
         return {"cut": sorted(self.cut), "delay_ms": round(self.delay * 1000)}
 
     def next_wait(self, since: float) -> float:
-        """How long to wait before asking again about something held `since` then; 0 once it may pass. The delay in
-        force now is what counts, or a healed node would stay silent for the rest of a long one."""
+        """How long to wait before asking again about a message that has been held from the time `since`; 0 once it may
+        pass.
+
+        The delay in force now is what counts. Otherwise a healed node would stay silent for the rest of a long delay.
+        """
         return min(_HEAL_CHECK, max(0.0, since + self.delay - time.monotonic()))
 
     def wait_out_delay(self, stopping: threading.Event, deadline: float = math.inf) -> bool:

@@ -18,6 +18,15 @@ _HANG_UP_CHECK = 0.25
 
 
 class GroupCoordinator:
+    """Serves the group commands of every protocol, at any broker.
+
+    It keeps nothing about a group: each change is a record that the controller commits, and each answer is read from
+    the metadata afterwards. So a member may move from one broker to another at any time.
+
+    It runs on the threads of the clients' connections, and reads the metadata under the host's lock. `_lock` guards its
+    one piece of state, the set of open connections.
+    """
+
     def __init__(self, host: Host, controller: ControllerClient) -> None:
         self._host = host
         self._controller = controller
@@ -117,6 +126,7 @@ class GroupCoordinator:
             return dict(found.offsets) if found else {}
 
     def view(self, group: str, member: str, instance: str | None = None) -> Fields:
+        """What the member has, must give up and is waiting for, as this broker's metadata has it."""
         with self._host.lock:
             group_changes.check_member(self._host.metadata, _who(group, member, instance))
             return self._host.metadata.groups[group].view(member)
@@ -124,6 +134,7 @@ class GroupCoordinator:
     # Members that live as long as their connection
 
     def open_connection(self) -> str:
+        """A name for a new connection. It starts with this node's id, so that a restart can find its members."""
         connection = f"{self._host.config.node_id}/{self._host.random_name(4)}"
         with self._lock:
             self._connections.add(connection)
@@ -135,12 +146,15 @@ class GroupCoordinator:
             return sorted(self._connections)
 
     def close_connection(self, connection: str) -> None:
+        """Take out of their groups the members that lived with this connection."""
         with self._lock:
             self._connections.discard(connection)
         with self._host.lock:
-            groups = self._host.metadata.groups.values()
             held = [
-                (g.name, name) for g in groups for name, member in g.members.items() if member.connection == connection
+                (group.name, name)
+                for group in self._host.metadata.groups.values()
+                for name, member in group.members.items()
+                if member.connection == connection
             ]
         deadline = self._host.now() + REQUEST_SECONDS
         for group, name in held:

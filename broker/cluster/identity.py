@@ -22,6 +22,14 @@ _FILE = "peers.json"  # not in the metadata alone, since that is empty after a r
 
 
 class Identity:
+    """Says who this node is, and checks who the others are.
+
+    It knows one data directory for each node, and replaces that only with one that was admitted later. It stores the
+    change, and tells Raft through `on_replaced`, before any message from the new directory is accepted.
+
+    Any thread may call it. `_lock` is held to change `_known`, which is replaced whole, so that readers need no lock.
+    """
+
     def __init__(
         self, config: BrokerConfig, data: DataDirectory, on_replaced: Callable[[int], None], events: EventLog
     ) -> None:
@@ -31,7 +39,7 @@ class Identity:
         self._events = events
         self._lock = threading.Lock()
         self._known = _load_directories(data)
-        self._heard: set[int] = set()  # in this run; Raft has nothing to forget about the others
+        self._heard: set[int] = set()  # the nodes heard from in this run. Of the others, Raft has nothing to forget
         self._warned: set[str] = set()
 
     def greeting(self, to: int) -> Fields:
@@ -75,8 +83,8 @@ class Identity:
     def check_envelope(self, node: int, envelope: Fields) -> DirectoryInfo:
         """The sender's claim, as far as it can be believed. Raises ValueError if the sender is another cluster's.
 
-        The greeting does not settle that: two wiped nodes greet us with no cluster, and then found one of their own.
-        Their admissions are numbered in another log, and must not pass for later ones in ours.
+        Checking the greeting was not enough: two wiped nodes greet us with no cluster, and may then found one of their
+        own. Their admissions are numbered in another log, and must not pass for later ones in ours.
         """
         ours, theirs, (directory_id, since) = self._data.cluster_id, envelope["cluster_id"], envelope["directory"]
         if ours and theirs and ours != theirs:
@@ -84,8 +92,8 @@ class Identity:
         return DirectoryInfo(str(directory_id), int(since) if ours in (None, theirs) else 0)
 
     def accepts(self, node: int, claim: DirectoryInfo) -> bool:
-        """Whether Raft may hear from this directory. A later admission than we know of counts: we may be the one
-        behind."""
+        """Whether Raft may hear from this directory. A claim of a later admission than we know of is believed, since
+        we may be the node that is behind."""
         self.learn(node, claim)
         self._heard.add(node)
         known = self._known.get(node)
@@ -108,6 +116,7 @@ class Identity:
                     self._known = known
 
     def warn_once(self, message: str) -> None:
+        """A refused peer tries again several times a second, and one line is enough."""
         if message not in self._warned and len(self._warned) < 100:
             self._warned.add(message)
             self._events.warning(EventKind.NOTE, message)
@@ -125,4 +134,5 @@ def _load_directories(data: DataDirectory) -> dict[int, DirectoryInfo]:
 
 
 def same_token(given: object, expected: str) -> bool:
+    """Takes as long for a near miss as for a wild guess, so that the time gives nothing away."""
     return isinstance(given, str) and hmac.compare_digest(given.encode(errors="replace"), expected.encode())

@@ -14,7 +14,11 @@ _MOST_EVENTS = 12  # for one record, since a failover may move a thousand partit
 
 
 class MetadataCache:
-    """Hold `changed` to read more than one thing from `metadata`. Looking up one topic or one broker needs no lock."""
+    """This broker's copy of the metadata. It holds exactly the committed records up to `metadata.applied_index`.
+
+    Only Raft's applier thread changes it, and does so under `changed`. Other threads hold `changed` to read more than
+    one thing from `metadata`. Looking up one topic or one broker needs no lock.
+    """
 
     def __init__(
         self, stopping: threading.Event, on_applied: Callable[[ClusterMetadata], None], events: EventLog
@@ -27,6 +31,7 @@ class MetadataCache:
         self._events = events
 
     def apply(self, record: RaftRecord) -> object:
+        """Returns the error for which the record changed nothing, or None. Raft hands that to the proposer."""
         with self.changed:
             error = apply_record(self.metadata, record.index, record.type, record.data)
             self.changed.notify_all()
@@ -56,5 +61,6 @@ class MetadataCache:
             return bool(condition())
 
     def wake(self) -> None:
+        """Make every `wait_for` look at its condition again."""
         with self.changed:
             self.changed.notify_all()

@@ -17,16 +17,29 @@ from client.errors import MiniKafkaError
 from client.protocol.messages import Reply
 
 _IDLE_CONNECTIONS = 8
-_SLICE = 0.25  # how often a waiting caller asks whether the answer still matters
+_GIVE_UP_CHECK = 0.25  # how often a waiting caller asks whether the answer still matters
+
+
+def _never() -> bool:
+    return False
 
 
 class Peers:
+    """A pool of connections to each other broker. Any thread may call it, and `_lock` guards the idle ones.
+
+    A connection carries one request at a time, and returns to the pool only when its reply has been read. So a late
+    reply can never be taken for the answer to another request.
+    """
+
     def __init__(
         self, config: BrokerConfig, identity: Identity, backups: BackupDetector, faults: Faults,
         stopping: threading.Event,
     ) -> None:  # fmt: skip
         self._backups = backups
-        self._config, self._identity, self._faults, self._stopping = config, identity, faults, stopping
+        self._config = config
+        self._identity = identity
+        self._faults = faults
+        self._stopping = stopping
         self._lock = threading.Lock()
         self._idle: dict[int, list[Connection]] = {node: [] for node in config.peers}
 
@@ -58,15 +71,14 @@ class Peers:
             self.call(node, KafkaCommand.PING, {}, deadline)
 
     def ask(
-        self, node: int, operation: str, body: Fields, deadline: float, give_up: Callable[[], object] = bool
+        self, node: int, operation: str, body: Fields, deadline: float, give_up: Callable[[], object] = _never
     ) -> Fields:
         """One of the operations in handlers/peers.py."""
-        return self.call(
-            node, KafkaCommand.PEER_CALL, {"body": {"operation": operation, **body}}, deadline, give_up
-        ).fields
+        args = {"body": {"operation": operation, **body}}
+        return self.call(node, KafkaCommand.PEER_CALL, args, deadline, give_up).fields
 
     def call(
-        self, node: int, command: KafkaCommand, args: Fields, deadline: float, give_up: Callable[[], object] = bool
+        self, node: int, command: KafkaCommand, args: Fields, deadline: float, give_up: Callable[[], object] = _never
     ) -> Reply:
         """Raises the peer's MiniKafkaError, or OSError if no answer came: then the request may or may not have run."""
         self._pass_faults(node, deadline)
@@ -97,6 +109,7 @@ class Peers:
             self._drop_idle(node)
 
     def _greet(self, node: int, connection: Connection, deadline: float) -> None:
+        """Each end checks that the other is of its cluster, and has the same history."""
         greeting = {**self._identity.greeting(node), **self._backups.greeting(node)}
         try:
             answer = connection.call(KafkaCommand.PEER_HELLO, remaining(deadline), body=greeting).fields
@@ -111,7 +124,7 @@ class Peers:
     ) -> Reply | MiniKafkaError:
         while True:
             try:
-                return connection.receive(_SLICE)
+                return connection.receive(_GIVE_UP_CHECK)
             except MiniKafkaError as error:
                 return error
             except TimeoutError:
@@ -119,6 +132,7 @@ class Peers:
                     raise
 
     def _pass_faults(self, node: int, deadline: float) -> None:
+        """Let a FAULT DELAY or a FAULT CUT take its effect. It is called once for each direction."""
         if not self._faults.wait_out_delay(self._stopping, deadline):
             raise TimeoutError(f"node {node} is too slow to reach")
         self._check_not_cut(node)

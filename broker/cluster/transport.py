@@ -20,12 +20,14 @@ from client.connection import Connection
 
 
 class _DelayQueue:
-    """Messages that come out in order, each after the delay in force. When it is full, the oldest are lost."""
+    """Messages that come out in order, each after the FAULT DELAY in force. When it is full, the oldest are lost.
+    Any thread may put, and one takes; `_changed` is its lock."""
 
     def __init__(self, faults: Faults, stopping: threading.Event) -> None:
         self._messages: deque[tuple[float, Fields]] = deque(maxlen=1000)
         self._changed = threading.Condition()
-        self._faults, self._stopping = faults, stopping
+        self._faults = faults
+        self._stopping = stopping
 
     def put(self, message: Fields) -> None:
         with self._changed:
@@ -49,17 +51,26 @@ class _DelayQueue:
 
 
 class TcpTransport:
+    """Carries Raft's messages. It may lose one, which Raft allows for, but `send` never makes Raft's thread wait.
+
+    Each peer has a queue, and a thread that empties it into one connection. Messages from a peer arrive on the thread
+    of the connection that it opened, which calls `receive`.
+    """
+
     def __init__(
         self, config: BrokerConfig, peers: Peers, identity: Identity, backups: BackupDetector, faults: Faults,
         background: Background,
     ) -> None:  # fmt: skip
         self._backups = backups
-        self._config, self._peers, self._identity, self._faults = config, peers, identity, faults
+        self._config = config
+        self._peers = peers
+        self._identity = identity
+        self._faults = faults
         self._background = background
         others = [node for node in config.peers if node != config.node_id]
         self._outgoing = {node: _DelayQueue(faults, background.stopping) for node in others}
         self._delayed = _DelayQueue(faults, background.stopping)
-        self._heard = dict.fromkeys(others, 0.0)
+        self._heard = dict.fromkeys(others, 0.0)  # when each peer's last message came
         self._deliver: Callable[[Fields], None] = lambda message: None
 
     def start(self, deliver: Callable[[Fields], None]) -> None:
@@ -78,6 +89,7 @@ class TcpTransport:
             self._outgoing[to].put(message)
 
     def receive(self, node: int, envelope: Fields) -> None:
+        """Hand a message to Raft, if it may hear it. Raises ValueError if the connection should be closed."""
         if envelope["message"]["sender"] != node:
             raise ValueError(f"it came from node {node}, but names another sender")
         self._heard[node] = time.monotonic()
@@ -89,6 +101,7 @@ class TcpTransport:
             self._deliver(envelope["message"])
 
     def _send_all(self, node: int) -> None:
+        """The thread for one peer. It runs until the broker stops."""
         timeout = self._config.timing.election_min
         connection: Connection | None = None
         opened = last_sent = 0.0
@@ -97,7 +110,8 @@ class TcpTransport:
             # one are silence from the peer, or that it hung up while we had nothing to say, as when it restarted.
             now = time.monotonic()
             silent = now - max(opened, self._heard[node]) > timeout
-            was_idle, last_sent = now - last_sent > 2 * self._config.timing.heartbeat, now
+            was_idle = now - last_sent > 2 * self._config.timing.heartbeat
+            last_sent = now
             if connection is not None and (silent or (was_idle and connection.is_stale())):
                 connection.close()
                 connection = None

@@ -19,8 +19,8 @@ def assign_range(subscriptions: Mapping[str, Sequence[str]], counts: Mapping[str
     for topic, members in _subscribers(subscriptions, counts).items():
         each, extra = divmod(counts[topic], len(members))
         start = 0
-        for place, member in enumerate(members):
-            stop = start + each + (place < extra)
+        for position, member in enumerate(members):
+            stop = start + each + (1 if position < extra else 0)
             shares[member].update((topic, number) for number in range(start, stop))
             start = stop
     return shares
@@ -46,19 +46,21 @@ def assign_sticky(subscriptions: Mapping[str, Sequence[str]], counts: Mapping[st
     def lightest(topic: str) -> str:
         return min(subscribers[topic], key=lambda member: len(shares[member]))
 
+    # Members have kept what they had. Next, each partition that nobody has goes to the subscriber with the fewest.
     kept = set().union(*shares.values())
     for topic in sorted(subscribers, key=lambda topic: len(subscribers[topic])):  # those with least choice first
         for number in range(counts[topic]):
             if (topic, number) not in kept:
                 shares[lightest(topic)].add((topic, number))
 
+    # Last, move one partition at a time from a member with many to one with at least two fewer.
     def next_move() -> tuple[str, TopicPartition, str] | None:
         for giver in sorted(shares, key=lambda member: (-len(shares[member]), member)):
             for topic in sorted(subscribers.keys() & set(subscriptions[giver])):
                 taker = lightest(topic)
                 if len(shares[giver]) - len(shares[taker]) >= 2:
                     held = [partition for partition in shares[giver] if partition[0] == topic]
-                    if held:  # one that has only just been given is free to move
+                    if held:  # prefer one that was given just now, since moving that interrupts no reader
                         return giver, max(held, key=lambda partition: (partition not in kept, partition)), taker
         return None
 

@@ -12,6 +12,8 @@ FENCED_REMEMBERED = 100  # for each group. Every node must forget alike, so this
 
 @dataclass
 class Member:
+    """One member of a group. It moves from `owned` towards `target`, and never has a partition that another has."""
+
     topics: list[str]
     session_ms: int | None
     connection: str | None  # "<node>/<token>", for a member that lives as long as its connection
@@ -25,7 +27,12 @@ class Member:
 
 @dataclass
 class Group:
-    """Invariant: no partition is in two members' `owned`."""
+    """A group's members, and the offsets that it has committed.
+
+    Invariant: no partition is in two members' `owned`.
+
+    It is part of the metadata, so it changes only while a record is applied, on that thread and under that lock.
+    """
 
     name: str
     generation: int = 0  # rises whenever any member's view changes
@@ -66,6 +73,7 @@ class Group:
         return sorted(partition for partition, since in revoking.items() if generation is None or since <= generation)
 
     def release(self, name: str, partitions: Iterable[TopicPartition]) -> None:
+        """Take these partitions from the member. The next `advance` grants them to whoever should have them."""
         for partition in partitions:
             del self.members[name].owned[partition]
 

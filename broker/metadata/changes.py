@@ -1,5 +1,8 @@
-"""The records about brokers, topics and partitions. A `check_` function refuses; its partner changes, and cannot
-fail."""
+"""What the records about brokers, topics and partitions do to the metadata.
+
+A `check_` function raises if its record must be refused. Its partner then makes the change, and cannot fail. So a
+record is never half applied.
+"""
 
 from dataclasses import replace
 
@@ -11,6 +14,7 @@ from storage.events import EventKind
 
 
 def create_cluster(metadata: ClusterMetadata, data: Fields) -> None:
+    """Several brokers may each propose an id at the first start. The first record wins."""
     metadata.cluster_id = metadata.cluster_id or data["cluster_id"]
 
 
@@ -36,7 +40,7 @@ def register_broker(metadata: ClusterMetadata, data: Fields) -> None:
     """A broker has started. `lost` lists, by topic id, the partitions whose logs it cannot vouch for."""
     node, known = data["node_id"], metadata.brokers.get(data["node_id"])
     if known is not None and known.incarnation == data["incarnation"]:
-        return  # a retry
+        return  # the same record again, from a retry
     metadata.brokers[node] = BrokerInfo(node, data["host"], data["port"], data["admin_port"], data["incarnation"], True)
     metadata.add_event(EventKind.BROKER, f"broker {node} has started", node=node, started=True)
     alive = metadata.alive
@@ -46,13 +50,14 @@ def register_broker(metadata: ClusterMetadata, data: Fields) -> None:
             _update(metadata, topic, number, elections.after_data_loss(state, node, alive))
         elif node in state.replicas and data.get("unverified"):
             _update(metadata, topic, number, elections.after_restart(state, node, alive))
-        elif node in state.replicas:
+        elif node in state.replicas:  # a record stored by format 1, which must keep the meaning that it had
             restarted = elections.after_restart_in_format_1(state, node, topic.config.min_isr, alive)
             _update(metadata, topic, number, restarted)
     group_changes.drop_connections(metadata, node)
 
 
 def broker_down(metadata: ClusterMetadata, data: Fields) -> None:
+    """A broker has gone silent, or was stopped. Other replicas take over the partitions that it led."""
     node = data["node_id"]
     if _is_current(metadata, data) and metadata.brokers[node].alive:
         metadata.add_event(EventKind.BROKER, f"broker {node} is down ({data['reason']})", node=node)
@@ -64,6 +69,7 @@ def broker_down(metadata: ClusterMetadata, data: Fields) -> None:
 
 
 def broker_up(metadata: ClusterMetadata, data: Fields) -> None:
+    """A broker that was declared down is heard from again, in the same run. It may lead what nobody leads."""
     node = data["node_id"]
     if _is_current(metadata, data) and not metadata.brokers[node].alive:
         metadata.add_event(EventKind.BROKER, f"broker {node} is heard from again", node=node)
@@ -104,6 +110,7 @@ def create_topic(metadata: ClusterMetadata, data: Fields) -> None:
 
 
 def check_add_partitions(metadata: ClusterMetadata, data: Fields) -> None:
+    """It is asked about the bare request, and again about the record, which has `replicas`."""
     topic = metadata.topic(data["topic"])
     if data["total"] <= len(topic.partitions):
         raise bad_request(
@@ -128,7 +135,8 @@ def check_delete_topic(metadata: ClusterMetadata, data: Fields) -> None:
 
 
 def delete_topic(metadata: ClusterMetadata, data: Fields) -> None:
-    metadata.deleted_topics[metadata.topics.pop(data["topic"]).topic_id] = data["topic"]
+    topic = metadata.topics.pop(data["topic"])
+    metadata.deleted_topics[topic.topic_id] = topic.name
     metadata.add_event(EventKind.TOPIC, f"topic {data['topic']} is deleted", topic=data["topic"])
     group_changes.topic_changed(metadata, data["topic"])
 
@@ -147,6 +155,7 @@ def change_partitions(metadata: ClusterMetadata, data: Fields) -> None:
 
 
 def _changed(state: PartitionState, change: Fields, min_isr: int, alive: set[int]) -> PartitionState:
+    """The state after one change, or the same state if the change was based on an older one."""
     match change["change"]:
         case "isr" if change["version"] == state.version:
             return elections.after_isr_change(state, change["isr"], min_isr, alive)
@@ -168,6 +177,7 @@ def _changed(state: PartitionState, change: Fields, min_isr: int, alive: set[int
 
 
 def _describe_comparison(metadata: ClusterMetadata, topic: Topic, last_report: Fields) -> None:
+    """Comparing the replicas' logs has just produced a leader. Say so if they differed."""
     reports = dict(topic.partitions[last_report["partition"]].reports)
     reports[last_report["node_id"]] = LogPosition.from_json(last_report["position"])
     if len({position.log_end for position in reports.values()}) > 1:
@@ -177,7 +187,7 @@ def _describe_comparison(metadata: ClusterMetadata, topic: Topic, last_report: F
 
 
 def _is_current(metadata: ClusterMetadata, data: Fields) -> bool:
-    """A verdict on one run of a broker must not fall on its next."""
+    """Whether the record is about the broker's present run. One about an earlier run must be ignored."""
     broker = metadata.brokers.get(data["node_id"])
     return broker is not None and broker.incarnation == data["incarnation"]
 
@@ -188,7 +198,9 @@ def _set_alive(metadata: ClusterMetadata, node: int, alive: bool) -> None:
 
 
 def _update(metadata: ClusterMetadata, topic: Topic, number: int, new: PartitionState) -> None:
-    old, topic.partitions[number] = topic.partitions[number], new
+    """Store a partition's new state, with an event for each part that has changed."""
+    old = topic.partitions[number]
+    topic.partitions[number] = new
     name = f"{topic.name}/{number}"
     if new.leader != old.leader:
         leads = "no replica can lead" if new.leader is None else f"broker {new.leader} leads"

@@ -1,9 +1,10 @@
-"""The controller's decisions: signs of life and the time go in, proposals come out.
+"""The controller's timers: heartbeats and the time go in, proposals come out.
 
 The Raft leader is the controller. When it last heard from whom is not replicated, so each new controller starts every
-timer afresh. That can delay a verdict, but never hastens one.
+timer afresh. That can make it notice a silence later, but never declare one too early.
 """
 
+import math
 from collections.abc import Iterable
 
 from broker.config import Timing
@@ -13,7 +14,11 @@ from broker.metadata.view import ClusterMetadata
 
 
 class Controller:
-    """One term of office, with a random `name`. `predecessor` is the controller that this node last followed."""
+    """The timers of one controller, for one Raft term. It only proposes: the metadata changes when a record is applied.
+
+    `name` is random (see history.py), and `predecessor` is the controller that this node last followed.
+    ControllerServer calls it under the metadata's lock.
+    """
 
     def __init__(
         self, node_id: int, timing: Timing, now: float, predecessor: int | None = None, name: str = ""
@@ -23,9 +28,9 @@ class Controller:
         self._timing = timing
         self._last_decided = now
         self._brokers: dict[int, tuple[str | None, float]] = {}  # the incarnation last heard from, and when
-        self._returned: set[int] = set()
-        self._members: dict[tuple[str, str, int], float] = {}  # by group, member and the generation it joined in
-        self._connections: dict[str, float] = {}
+        self._returned: set[int] = set()  # brokers that are listed as down, and have been heard from
+        self._members: dict[tuple[str, str, int], float] = {}  # last heard, by group, member and first generation
+        self._connections: dict[str, float] = {}  # when a broker last said that each was open
         self._due_since: dict[tuple[str, int, str], float] = {}  # by topic id, partition and change
         if predecessor is not None:  # its silence is why there was an election, so that much of its time has run
             self._brokers[predecessor] = (None, now - min(timing.election_min, timing.broker_timeout / 2))
@@ -37,7 +42,7 @@ class Controller:
     def broker_heard(
         self, metadata: ClusterMetadata, node: int, incarnation: str, connections: Iterable[str], now: float
     ) -> None:
-        """A broker's beat. It also vouches for the connections that it holds for group members."""
+        """A broker's heartbeat. It also keeps alive the group members that live with these connections."""
         broker = metadata.brokers.get(node)
         if broker is not None and broker.incarnation == incarnation:
             self._brokers[node] = (incarnation, now)
@@ -46,28 +51,30 @@ class Controller:
                 self._returned.add(node)
 
     def member_heard(self, metadata: ClusterMetadata, group: str, member: str, now: float) -> None:
+        """A group member's heartbeat, which restarts its session timer."""
         if group in metadata.groups and member in metadata.groups[group].members:
             self._members[group, member, metadata.groups[group].members[member].joined] = now
 
     def decide(self, metadata: ClusterMetadata, now: float) -> list[Proposal]:
         """Call this about once a Raft heartbeat. A proposal that is lost is simply made again."""
         if now - self._last_decided > self._timing.broker_timeout / 2:
-            self._forgive(now - self._last_decided, now)  # we were the one asleep, and could hear nobody
+            # This process was frozen, and could hear nobody. That silence must not count against the others.
+            self._extend_timers(now - self._last_decided, now)
         self._last_decided = now
-        return [*self._judge_brokers(metadata, now), *self._expire_members(metadata, now), *self._elect(metadata, now)]
+        return [*self._check_brokers(metadata, now), *self._expire_members(metadata, now), *self._elect(metadata, now)]
 
-    def _forgive(self, seconds: float, now: float) -> None:
+    def _extend_timers(self, seconds: float, now: float) -> None:
         self._brokers = {node: (run, min(now, heard + seconds)) for node, (run, heard) in self._brokers.items()}
         self._members = {key: min(now, heard + seconds) for key, heard in self._members.items()}
 
-    def _judge_brokers(self, metadata: ClusterMetadata, now: float) -> list[Proposal]:
+    def _check_brokers(self, metadata: ClusterMetadata, now: float) -> list[Proposal]:
+        """Declare a silent broker down, and one that has been heard from again up."""
         proposals: list[Proposal] = []
         for node, broker in metadata.brokers.items():
-            incarnation, heard = self._brokers.setdefault(node, (broker.incarnation, now))
+            incarnation, heard = self._brokers.get(node, (broker.incarnation, now))
             if incarnation not in (None, broker.incarnation):
-                _, heard = self._brokers[node] = (broker.incarnation, now)  # registering is a sign of life
-            elif incarnation is None:
-                self._brokers[node] = (broker.incarnation, heard)
+                heard = now  # it has restarted, and registering counts as a heartbeat
+            self._brokers[node] = (broker.incarnation, heard)
             subject = {"node_id": node, "incarnation": broker.incarnation}
             if broker.alive and node != self.node_id and now - heard > self._timing.broker_timeout:
                 proposals.append(("broker_down", {**subject, "reason": "it has gone silent"}))
@@ -77,24 +84,31 @@ class Controller:
         return proposals
 
     def _expire_members(self, metadata: ClusterMetadata, now: float) -> list[Proposal]:
+        """Remove each member that has been silent for longer than its session."""
         proposals: list[Proposal] = []
         heard_from: dict[tuple[str, str, int], float] = {}
         for group in metadata.groups.values():
             for name, member in group.members.items():
                 key = (group.name, name, member.joined)
-                heard = max(self._members.get(key, now), self._connections.get(member.connection or "", -1e18))
+                heard = max(self._members.get(key, now), self._connections.get(member.connection or "", -math.inf))
                 heard_from[key] = heard
                 session = self._timing.connection_session if member.session_ms is None else member.session_ms / 1000
                 if now - heard > session:
                     leaving = {"group": group.name, "member": name, "joined": member.joined, "reason": "timed out"}
                     proposals.append(("leave_group", leaving))
-        self._members, self._connections = heard_from, {}
+        self._members = heard_from  # which forgets the members that have left
+        self._connections = {}
         return proposals
 
     def _elect(self, metadata: ClusterMetadata, now: float) -> list[Proposal]:
-        """The two elections that come only after a wait: a preferred leader's, and a lone unverified replica's."""
+        """The two elections that come only after a wait.
+
+        A preferred leader leads again once it has been back in sync for a while. And a restarted replica leads without
+        having its log compared, once the dead replicas have had their time to return.
+        """
         alive, changes = metadata.alive, []
-        due_before, self._due_since = self._due_since, {}
+        due_before = self._due_since
+        self._due_since = {}  # a wait starts over if its condition ever ceases to hold
         for topic, number, state in metadata.partitions():
             if elections.preferred_can_lead(state, alive):
                 change, wait = "preferred_leader", self._timing.preferred_leader

@@ -28,10 +28,12 @@ def choose_leader(state: PartitionState, alive: Collection[int]) -> int | None:
 
 
 def after_broker_down(state: PartitionState, node: int, min_isr: int, alive: Collection[int]) -> PartitionState:
+    """It leaves the ISR if it can be spared, and another member leads if it was the leader."""
     return _finish_change(state, replace(state, isr=_without_if_spare(state.isr, node, min_isr)), alive)
 
 
 def after_broker_up(state: PartitionState, alive: Collection[int]) -> PartitionState:
+    """A partition that had no leader may have one now."""
     return _finish_change(state, state, alive)
 
 
@@ -60,7 +62,7 @@ def after_verification(state: PartitionState, node: int, alive: Collection[int])
 
 
 def is_waiting_for_the_dead(state: PartitionState, alive: Collection[int]) -> bool:
-    """Whether an unverified member could lead, but that some replica to compare it with is down."""
+    """Whether there is no leader, though an unverified member is alive. It waits for another log to compare with."""
     return state.leader is None and any(node in alive for node in state.unverified)
 
 
@@ -94,9 +96,10 @@ def after_report(state: PartitionState, node: int, position: LogPosition, alive:
 def after_isr_change(
     state: PartitionState, wanted: Collection[int], min_isr: int, alive: Collection[int]
 ) -> PartitionState:
-    """The leader's proposal, less any newcomer that has died since. The version rises either way, as its answer.
+    """The ISR that the leader proposes, less any newcomer that has died since.
 
-    Once `min_isr` replicas are in sync, the suspects are no longer needed, and are struck off.
+    The version rises even if nothing else changes, which tells the leader that its proposal has been dealt with. Once
+    `min_isr` replicas are in sync, the suspects are no longer needed, and are struck off.
     """
     isr = tuple(node for node in state.replicas if node in wanted and (node in state.isr or node in alive))
     if len(isr) < min(min_isr, len(state.isr)):
@@ -111,6 +114,7 @@ def preferred_can_lead(state: PartitionState, alive: Collection[int]) -> bool:
 
 
 def after_preferred_election(state: PartitionState, alive: Collection[int]) -> PartitionState:
+    """Hand the partition back to its first replica, which keeps leadership spread as it was placed."""
     if not preferred_can_lead(state, alive):
         return state
     return _finish_change(state, replace(state, leader=state.replicas[0]), alive)
@@ -119,7 +123,7 @@ def after_preferred_election(state: PartitionState, alive: Collection[int]) -> P
 def _finish_change(
     old: PartitionState, new: PartitionState, alive: Collection[int], new_epoch: bool = False
 ) -> PartitionState:
-    """Give `new` a leader if it needs one and can have one, and its epoch and version."""
+    """The last step of most changes: choose a leader if one is needed, and raise the epoch and the version."""
     new = replace(new, unverified=tuple(node for node in new.unverified if node in new.isr))
     if new.leader not in new.isr or new.leader not in alive or new.leader in new.unverified:
         new = replace(new, leader=choose_leader(new, alive))
@@ -150,6 +154,7 @@ def _trust_most_complete_log(
     committed = max(position.committed for position in reports.values())
 
     def rank(node: int) -> tuple[int, ...]:
+        """Most of what is known to be committed; then the latest epoch; then the longest; the rest breaks ties."""
         last_epoch, log_end, _ = reports[node]
         return min(log_end, committed), last_epoch, log_end, node in alive, -state.replicas.index(node)
 

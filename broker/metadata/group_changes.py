@@ -1,4 +1,7 @@
-"""The records about groups. A `check_` function refuses; its partner changes, and cannot fail."""
+"""What the records about groups do to the metadata. The rules of a rebalance are in ../groups.
+
+As in changes.py, a `check_` function raises if its record must be refused, and its partner cannot fail.
+"""
 
 from broker.groups.group import Group, Member, unknown_member
 from broker.metadata.model import Fields
@@ -20,9 +23,9 @@ def check_join(metadata: ClusterMetadata, data: Fields) -> None:
 
 
 def join(metadata: ClusterMetadata, data: Fields) -> None:
-    """Joining again is harmless, so a retry leaves no ghost.
+    """Add a member, or change its topics. Joining again is harmless, so a retry never makes a second member.
 
-    It lets go of nothing, since a join that its sender gave up on may land when the member is reading again. Only a
+    A join lets go of nothing, since one that its sender gave up on may land when the member is reading again. Only a
     Kafka client, whose protocol lets go by joining, sends `keep`: the partitions that it is still reading.
     """
     group = metadata.groups.setdefault(data["group"], Group(data["group"]))
@@ -30,24 +33,25 @@ def join(metadata: ClusterMetadata, data: Fields) -> None:
     assignor = data["assignor"] or (group.assignor if group.members else "sticky")
     if name not in group.members:
         group.members[name] = Member([], None, None, joined=group.generation + 1)
-        metadata.add_event(EventKind.GROUP, f"group {group.name}: {name} joins", group=group.name)
+        _add_event(metadata, group, f"{name} joins")
     member = group.members[name]
-    member.session_ms, member.connection = data["session_ms"], data["connection"]
+    member.session_ms = data["session_ms"]
+    member.connection = data["connection"]
     client = client_of(data)
     new_instance = data.get("instance", member.instance) != member.instance
     if new_instance:
         if member.instance is not None:
-            metadata.add_event(
-                EventKind.GROUP,
-                f"group {group.name}: a newer {name} takes over, and the older one is fenced",
-                group=group.name,
-            )
+            _add_event(metadata, group, f"a newer {name} takes over, and the older one is fenced")
         group.give_name(name, data["instance"])
     new_process = new_instance or client != member.client
-    if new_process:  # granting all anew shuts out the old one's late commits
+    if new_process:
+        # Grant its partitions anew. A late commit from the old process names an older generation, and is refused.
         member.owned = dict.fromkeys(member.owned, group.generation + 1)
-    if new_process or (topics, assignor) != (member.topics, group.assignor) or member.joined > group.generation:
-        member.topics, group.assignor, member.client = topics, assignor, client
+    is_new_member = member.joined > group.generation
+    if is_new_member or new_process or topics != member.topics or assignor != group.assignor:
+        member.topics = topics
+        group.assignor = assignor
+        member.client = client
         _rebalance(metadata, group)
     if "keep" in data:
         kept = {(topic, number) for topic, number in data["keep"]}
@@ -55,6 +59,7 @@ def join(metadata: ClusterMetadata, data: Fields) -> None:
 
 
 def check_member(metadata: ClusterMetadata, data: Fields) -> None:
+    """Raise unless the sender is a member, is not fenced, and names a generation that it can have seen."""
     if data["group"] not in metadata.groups:
         raise unknown_member(data["group"], data["member"])
     group = metadata.groups[data["group"]]
@@ -63,6 +68,7 @@ def check_member(metadata: ClusterMetadata, data: Fields) -> None:
 
 
 def let_go(metadata: ClusterMetadata, data: Fields) -> None:
+    """The member has finished with the partitions that it was told to give up, so they can pass on."""
     group = metadata.groups[data["group"]]
     _release(metadata, group, data["member"], group.releasable(data["member"], data["generation"]))
 
@@ -71,19 +77,16 @@ def check_leave(metadata: ClusterMetadata, data: Fields) -> None:
     """An expiry or a closed connection names the member that it means, and spares a later one of the same name."""
     check_member(metadata, data)
     member = metadata.groups[data["group"]].members[data["member"]]
-    if (data.get("joined", member.joined), data.get("connection", member.connection)) != (
-        member.joined,
-        member.connection,
-    ):
+    is_same_join = data.get("joined", member.joined) == member.joined
+    is_same_connection = data.get("connection", member.connection) == member.connection
+    if not (is_same_join and is_same_connection):
         raise unknown_member(data["group"], data["member"])
 
 
 def leave(metadata: ClusterMetadata, data: Fields) -> None:
     group = metadata.groups[data["group"]]
     del group.members[data["member"]]
-    metadata.add_event(
-        EventKind.GROUP, f"group {group.name}: {data['member']} is gone ({data['reason']})", group=group.name
-    )
+    _add_event(metadata, group, f"{data['member']} is gone ({data['reason']})")
     _rebalance(metadata, group)
 
 
@@ -142,18 +145,18 @@ def _rebalance(metadata: ClusterMetadata, group: Group) -> None:
     group.rebalance(metadata.partition_counts())
     shares = ", ".join(f"{name} {len(member.target)}" for name, member in sorted(group.members.items()))
     outcome = f"partitions for each member: {shares}" if shares else "no members"
-    metadata.add_event(
-        EventKind.GROUP, f"group {group.name}: rebalance to generation {group.generation}; {outcome}", group=group.name
-    )
+    _add_event(metadata, group, f"rebalance to generation {group.generation}; {outcome}")
 
 
 def _release(metadata: ClusterMetadata, group: Group, name: str, partitions: list[tuple[str, int]]) -> None:
     if partitions:
         group.release(name, partitions)
         group.advance()
-        metadata.add_event(
-            EventKind.GROUP, f"group {group.name}: {name} lets go of {len(partitions)} partition(s)", group=group.name
-        )
+        _add_event(metadata, group, f"{name} lets go of {len(partitions)} partition(s)")
+
+
+def _add_event(metadata: ClusterMetadata, group: Group, text: str) -> None:
+    metadata.add_event(EventKind.GROUP, f"group {group.name}: {text}", group=group.name)
 
 
 def _check_letter_case(metadata: ClusterMetadata, name: str) -> None:

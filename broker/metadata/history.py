@@ -13,7 +13,8 @@ CONTROLLERS_REMEMBERED = 200  # every node must forget alike, so this is part of
 
 
 class History(NamedTuple):
-    """The latest controllers, oldest first: each one's name, and the index of its first record."""
+    """The latest controllers, oldest first: each one's name, and the index of its first record. It is never changed,
+    only replaced, so any thread may read it."""
 
     controllers: tuple[tuple[str, int], ...] = ()
 
@@ -28,7 +29,10 @@ class History(NamedTuple):
 
     def controller_at(self, index: int) -> str | None:
         """Who wrote the record at `index`, or None if that is forgotten."""
-        return next((name for name, first in reversed(self.controllers) if first <= index), None)
+        for name, first in reversed(self.controllers):
+            if first <= index:
+                return name
+        return None
 
     def contradicts(self, other: "History", index: int) -> bool:
         """Whether two nodes, which have both applied the record at `index`, have different ones there."""
@@ -37,4 +41,4 @@ class History(NamedTuple):
 
     @classmethod
     def from_json(cls, pairs: list[tuple[str, int]]) -> "History":
-        return cls(tuple((str(name), int(index)) for name, index in pairs))
+        return cls(tuple([(str(name), int(index)) for name, index in pairs]))

@@ -1,4 +1,8 @@
-"""Brokers, topics and partitions, as the metadata describes them."""
+"""Brokers, topics and partitions, as the metadata describes them.
+
+These values are frozen: applying a record replaces them, so any thread may keep and read one. Their field names are
+written to snapshots, and must not change.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +18,8 @@ DAMAGED = -2  # reported in place of an epoch by a replica that cannot read all 
 
 @dataclass(frozen=True)
 class BrokerInfo:
+    """A broker's latest registration, and whether the controller takes it to be running."""
+
     node_id: int
     host: str
     port: int
@@ -44,7 +50,9 @@ class LogPosition(NamedTuple):
 
 @dataclass(frozen=True)
 class PartitionState:
-    """Invariant: every committed record is on every member of `isr`, and only a member of `isr` leads.
+    """Where a partition's replicas are, which are in sync, and which leads. elections.py has the ways it changes.
+
+    Invariant: every committed record is on every member of `isr`, and only a member of `isr` leads.
 
     Someone may put old files back while a broker is down. So a member that has restarted is `unverified`, and does not
     lead, until its log has been compared with another's.
@@ -67,6 +75,8 @@ class PartitionState:
 
 @dataclass(frozen=True)
 class TopicConfig:
+    """A topic's settings, with every default filled in when it was created."""
+
     replicas: int
     min_isr: int
     format: str
@@ -79,6 +89,8 @@ class TopicConfig:
 
 @dataclass(frozen=True)
 class Topic:
+    """A topic and the state of each partition. The list is the one thing here that a record changes in place."""
+
     name: str
     topic_id: str  # random, so that a topic created again under its old name never meets its old replicas
     config: TopicConfig

@@ -11,6 +11,7 @@ _RESERVED = {OWN_DIRECTORY, "__consumer_offsets", "__consumer_offsets.dat", ".gi
 
 
 def name_problem(name: str) -> str | None:
+    """What is wrong with the name, or None if it is allowed."""
     if not _NAME.fullmatch(name):
         return "use 1 to 100 of A-Z a-z 0-9 . _ -"
     if name.endswith("."):

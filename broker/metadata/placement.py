@@ -1,4 +1,7 @@
-"""Turning a request for partitions into a record that says where each replica goes."""
+"""Turning a request for partitions into a record that says where each replica goes.
+
+The controller does this once, before it proposes. The record holds the result, so every broker gets the same.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,8 +15,8 @@ from storage import LogConfig
 
 
 def topic_config(options: Fields, brokers: int) -> TopicConfig:
-    """CREATE_TOPIC's options with their defaults filled in. The record holds them all, so no later default moves
-    them."""
+    """CREATE_TOPIC's options with their defaults filled in. The record holds them all, so a later release can change
+    a default without changing this topic."""
     replicas = options.get("replicas") or min(3, brokers)
     min_isr = options.get("min_isr") or replicas // 2 + 1
     if replicas > brokers:
@@ -59,7 +62,9 @@ def assign_replicas(
     leads_here = Counter(state.replicas[0] for state in topic.partitions)
 
     def load(replicas: list[int]) -> tuple[int, ...]:
-        held_here, held = sum(holds_here[node] for node in replicas), sum(holds[node] for node in replicas)
+        """How busy these brokers are already, with what matters most first. "Here" is in this topic."""
+        held_here = sum(holds_here[node] for node in replicas)
+        held = sum(holds[node] for node in replicas)
         return leads_here[replicas[0]], leads[replicas[0]], held_here, held
 
     placed: list[list[int]] = []
@@ -71,15 +76,18 @@ def assign_replicas(
                 f"a broker holds at most {limit} partitions, and there is room for {len(placed)} more; "
                 f"ask for fewer, delete a topic, or raise --max-partitions",
             )
-        placed.append(min((_led_by(node, with_room, leads[node])[:wanted] for node in with_room), key=load))
-        holds.update(placed[-1])
-        holds_here.update(placed[-1])
-        leads[placed[-1][0]] += 1
-        leads_here[placed[-1][0]] += 1
+        candidates = [_led_by(node, with_room, leads[node])[:wanted] for node in with_room]
+        chosen = min(candidates, key=load)
+        placed.append(chosen)
+        holds.update(chosen)
+        holds_here.update(chosen)
+        leads[chosen[0]] += 1
+        leads_here[chosen[0]] += 1
     return placed
 
 
 def _led_by(leader: int, ring: list[int], turn: int) -> list[int]:
+    """The leader, and then the rest of the ring, rotated by `turn`."""
     at = ring.index(leader)
     others = ring[at + 1 :] + ring[:at]
     turn %= max(1, len(others))

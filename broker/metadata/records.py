@@ -19,9 +19,11 @@ def _nothing(metadata: ClusterMetadata, data: Fields) -> None:
 
 
 class RecordType(NamedTuple):
+    """What one type of record does, and the check that comes first."""
+
     change: Step
     check: Step = _nothing
-    changes_partitions: bool = True
+    changes_partitions: bool = True  # whether brokers must look at their replicas' roles again afterwards
 
 
 RECORD_TYPES = {
@@ -45,7 +47,7 @@ RECORD_TYPES = {
 
 
 def check_record(metadata: ClusterMetadata, record_type: str, data: Fields) -> None:
-    """Raise the error that applying this record now would give. It keeps most refusals out of the log."""
+    """Raise the error that applying this record now would give. So most bad requests never reach the log."""
     tickets.check(metadata, data)
     RECORD_TYPES[record_type].check(metadata, data)
 

@@ -13,6 +13,7 @@ OFFSETS_FILE = "__consumer_offsets.dat"  # one JSON object a line: group, topic,
 
 
 def take_snapshot(metadata: ClusterMetadata) -> dict[str, bytes]:
+    """Every key written here is stored data, and keeps its name whatever the attribute is called."""
     cluster = {
         "cluster_id": metadata.cluster_id,
         "layout_index": metadata.partitions_index,
@@ -35,12 +36,14 @@ def take_snapshot(metadata: ClusterMetadata) -> dict[str, bytes]:
 
 
 def load_snapshot(index: int, files: dict[str, bytes]) -> ClusterMetadata:
+    """The reverse of `take_snapshot`. A key that is read with `get` is missing from older releases' snapshots."""
     metadata = ClusterMetadata()
     metadata.applied_index = index
     for row in map(json.loads, files[METADATA_FILE].splitlines()):
         [(kind, fields)] = row.items()
         if kind == "cluster":
-            metadata.cluster_id, metadata.partitions_index = fields["cluster_id"], fields["layout_index"]
+            metadata.cluster_id = fields["cluster_id"]
+            metadata.partitions_index = fields["layout_index"]
             metadata.directories = {node: DirectoryInfo(*rest) for node, *rest in fields["directories"]}
             metadata.deleted_topics = fields["deleted_topics"]
             metadata.history = History.from_json(fields.get("controllers", []))

@@ -23,6 +23,7 @@ def client_of(data: Fields) -> str | None:
 
 
 def check(metadata: ClusterMetadata, data: Fields) -> None:
+    """Refuse a change if one with the same or a higher number from its client has been made."""
     if "ticket" in data:
         client, number = data["ticket"]
         if number <= (latest := metadata.tickets.get(client, 0)):
@@ -36,6 +37,7 @@ def skips_a_try(metadata: ClusterMetadata, data: Fields) -> bool:
 
 
 def remember(metadata: ClusterMetadata, data: Fields) -> None:
+    """Record the ticket of a change that has been made."""
     if "ticket" in data:
         client, number = data["ticket"]
         metadata.tickets.pop(client, None)  # so that the longest silent client is always the first

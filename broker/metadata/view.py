@@ -11,11 +11,15 @@ from storage.events import Event, EventKind
 
 
 class ClusterMetadata:
-    """A function of the records applied so far, and of nothing else."""
+    """All that the cluster agrees on. It depends on the records applied so far and on nothing else, so two brokers at
+    the same `applied_index` hold the same.
+
+    It has no lock of its own: cluster/metadata_cache.py says which thread changes it, and how to read it.
+    """
 
     def __init__(self) -> None:
         self.applied_index = 0
-        self.partitions_index = 0  # of the last record that changed a topic, a partition or a broker
+        self.partitions_index = 0  # of the last record that may have changed a topic, a partition or a broker
         self.cluster_id: str | None = None
         self.history = History()
         self.directories: dict[int, DirectoryInfo] = {}

@@ -1,4 +1,4 @@
-"""What a simulated broker offers to its replicas. It is apart from node.py so that partitions.py need not import that."""
+"""What a simulated broker offers to its replicas. It is apart so that partitions.py need not import node.py."""
 
 import abc
 from typing import Any, Protocol

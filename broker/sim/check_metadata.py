@@ -12,6 +12,12 @@ GROUP = "billing"  # a run has one group
 
 
 class MetadataChecker:
+    """Keeps the metadata as it was after each record, and raises Violation when a rule is broken.
+
+    It works out what must hold from the records and from what members believe, without calling the rules that it
+    checks.
+    """
+
     def __init__(self, world: World) -> None:
         self._world = world
         self._states = [ClusterMetadata()]  # by index: a copy from the first node to get there
@@ -28,7 +34,7 @@ class MetadataChecker:
         return self._states[-1]
 
     def applied(self, node: int, metadata: ClusterMetadata, record: RaftRecord, accepted: bool) -> bool:
-        """Returns whether this is the first sight of a change to the brokers or partitions."""
+        """A node has applied a record. Returns whether it is the first to, and partitions may have changed."""
         if record.index < len(self._states):
             self.compare(node, metadata)
             return False

@@ -53,6 +53,8 @@ class History:
 
 
 class RecordChecker:
+    """Looks into every machine's disk, which no broker can, and raises Violation when a rule is broken."""
+
     def __init__(self, metadata: MetadataChecker) -> None:
         self._metadata = metadata
         self.disks: dict[int, Disk] = {}
@@ -63,6 +65,7 @@ class RecordChecker:
             self.check((topic.name, number))
 
     def check(self, partition: TopicPartition) -> None:
+        """Take in what has newly been committed, and then hold every replica and the ISR to all of it."""
         history = self.histories[partition]
         replicas = [
             (disk.replicas[partition], disk.logs[partition])
@@ -123,7 +126,7 @@ class RecordChecker:
         """A deposed leader that has not heard may still show its old watermark, so only earlier epochs count."""
         if replica.knows_high_watermark():
             shown = self.histories[partition].shown
-            before = max((mark for then, mark in shown.items() if then <= epoch), default=0)
+            before = max((offset for then, offset in shown.items() if then <= epoch), default=0)
             if replica.high_watermark < before:
                 detail = (
                     f"broker {replica.node_id} shows {replica.high_watermark} for {show(partition)}, after {before}"

@@ -14,6 +14,8 @@ from storage.record import Origin, Records
 
 
 class Clients(Process):
+    """One process for all of them, which no fault strikes. Each client is a task."""
+
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.world, cluster.network, address=0)
         self._cluster = cluster
@@ -41,6 +43,7 @@ class Clients(Process):
                 self.spawn(self._produce(partition, "1", may_be_forgotten=True))
 
     def consume(self) -> Task[None]:
+        """Read any partition, from where the last read ended or from the start, and have each batch checked."""
         positions: dict[TopicPartition, int] = {}
         while True:
             yield self.sleep(0.1, 0.6)
@@ -79,7 +82,7 @@ class Clients(Process):
             yield self.sleep(0, self._longest_pause)
 
     def _leader_of(self, partition: TopicPartition) -> SimBroker:
-        """As some broker has it, which may be long out of date."""
+        """The leader according to some broker's metadata, which may be long out of date."""
         broker = self._cluster.any_broker()
         topic = broker.metadata.topics.get(partition[0])
         leader = topic.partitions[partition[1]].leader if topic and partition[1] < len(topic.partitions) else None

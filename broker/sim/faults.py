@@ -27,9 +27,14 @@ class Backup(NamedTuple):
 
 
 class Faults:
+    """Strikes at random between `begin` and `end`. Each fault says what it did in the trace, and schedules its own
+    end."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.active = False
-        self._cluster, self._world, self._network = cluster, cluster.world, cluster.network
+        self._cluster = cluster
+        self._world = cluster.world
+        self._network = cluster.network
         self._random = cluster.world.random
         self._hurt: defaultdict[TopicPartition, set[int]] = defaultdict(
             set
@@ -44,7 +49,7 @@ class Faults:
             kinds += [self._put_back_partition, self._put_back_topic, self._put_back_node] * 2
         self._kinds = self._random.sample(kinds, self._random.choice([2, 4, len(kinds)]))
         self._longest_calm = self._random.choice([1.5, 2.5, 4.0])
-        self._spite = self._random.choice([0.0, 0.3, 0.6])  # the chance that a fault follows a change of leader
+        self._follow_up = self._random.choice([0.0, 0.3, 0.6])  # the chance that a fault follows a change of leader
         self._leaders: dict[TopicPartition, int | None] = {}
 
     def begin(self) -> None:
@@ -61,7 +66,8 @@ class Faults:
         )
         self._later(0.5, 1.5, self._strike)
         self._watch_leaders()
-        self._later(0.2, 1.0, self._back_up)
+        if {self._put_back_partition, self._put_back_topic, self._put_back_node} & set(self._kinds):
+            self._later(0.2, 1.0, self._back_up)
 
     def end(self) -> None:
         self.active = False
@@ -80,6 +86,7 @@ class Faults:
             self._restart(machine)
 
     def _later(self, soonest: float, latest: float, action: Action) -> None:
+        """Do something after a random time, unless the faults have ended by then."""
         self._world.after(self._random.uniform(soonest, latest), lambda: action() if self.active else None)
 
     def _strike(self) -> None:
@@ -89,11 +96,12 @@ class Faults:
         self._random.choice(self._kinds)(victim)
 
     def _watch_leaders(self) -> None:
-        """A second failover, before the first has settled, is what forks logs."""
+        """A second failover, before the first is over, is what forks logs."""
         self._later(0.1, 0.3, self._watch_leaders)
         for topic, number, state in self._cluster.metadata_checker.latest.partitions():
-            before, self._leaders[topic.name, number] = self._leaders.get((topic.name, number)), state.leader
-            if before and state.leader not in (None, before) and self._random.random() < self._spite:
+            before = self._leaders.get((topic.name, number))
+            self._leaders[topic.name, number] = state.leader
+            if before and state.leader not in (None, before) and self._random.random() < self._follow_up:
                 self._random.choice(self._kinds)(self._cluster.machines[self._random.choice(state.isr)])
 
     # Processes
@@ -131,7 +139,7 @@ class Faults:
             machine.raft.resume()
 
     def _stall(self, machine: Machine) -> None:
-        """Raft has its own threads and links, so a broker can fall behind, and yet be heard from and made leader."""
+        """Raft has its own connections, so a broker can fall behind, and yet be heard from and made leader."""
         seconds = self._random.uniform(0.5, 5.0)
         for each in list(self._cluster.machines.values()) if self._random.random() < 0.3 else [machine]:
             self._world.say(f"* broker {each.node_id} copies nothing for {seconds:.1f} s")
@@ -226,7 +234,8 @@ class Faults:
                 and self._may_hurt(partition, machine)
             ):
                 self._hurt[partition].add(machine.node_id)
-                log.damaged, log.lacks_segment = log.batches[0], True
+                log.damaged = log.batches[0]
+                log.lacks_segment = True
                 self._world.say(f"* the oldest segment of broker {machine.node_id}'s {show(partition)} is deleted")
 
     def _fail_fsync(self, machine: Machine) -> None:
@@ -269,10 +278,8 @@ class Faults:
     def _put_back_some(self, machine: Machine, count: int | None) -> None:
         """Often the whole cluster is down meanwhile, so that no running leader can tell."""
         if self._backups[machine.node_id]:
-            backup, topic = (
-                self._random.choice(self._backups[machine.node_id]),
-                self._random.choice(["orders", "audit"]),
-            )
+            backup = self._random.choice(self._backups[machine.node_id])
+            topic = self._random.choice(["orders", "audit"])
             for each in self._cluster.machines.values() if self._random.random() < 0.5 else [machine]:
                 self._crash(each)
             partitions = [
@@ -322,6 +329,7 @@ class Faults:
         return (is_whole or old.last_epoch <= committed.last_epoch) and self._may_hurt(partition, machine)
 
     def _may_hurt(self, partition: TopicPartition, machine: Machine) -> bool:
+        """Whether this replica can lose data, and still fewer than `min_isr` of the partition's have lost any."""
         topic = self._cluster.metadata_checker.latest.topics[partition[0]]
         state = topic.partitions[partition[1]]
         for node in set(state.isr) - set(state.unverified):

@@ -78,6 +78,7 @@ class SimMember(Process):
         self._checker.believes(self._instance, reading)
 
     def _commit(self, generation: int) -> Task[None]:
+        """Commit all that it is reading. It does not wait for the answer, so commits can overtake each other."""
         partitions = list(self.reading)
         offsets = [(topic, number, next(self._offsets)) for topic, number in partitions]
         data = {

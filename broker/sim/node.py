@@ -1,4 +1,4 @@
-"""The simulated machines and brokers. A `Machine` outlives a crash, and a `SimBroker` is one run of the program on it."""
+"""Machines and brokers. A `Machine` outlives a crash, and a `SimBroker` is one run of the program on it."""
 
 import contextlib
 import functools
@@ -42,7 +42,9 @@ class Cluster:
     """The machines, what lies between them, and the checkers that watch them."""
 
     def __init__(self, world: World, size: int, timing: Timing, snapshot_every: int) -> None:
-        self.world, self.timing, self.snapshot_every = world, timing, snapshot_every
+        self.world = world
+        self.timing = timing
+        self.snapshot_every = snapshot_every
         self.network = Network(world)
         self.echoes = 0.0  # the chance that a follower's fetch arrives a second time, seconds later
         self.voters = list(range(1, size + 1))
@@ -86,7 +88,9 @@ class Directory:
     def renew_directory_id(self) -> None:
         if not self.restored:
             raise Violation("Backups Recognised", f"{self.directory_id} is taken for a backup, and is none")
-        self.directory_id, self.cluster_id, self.restored = f"{self.directory_id}-restored", None, False
+        self.directory_id = f"{self.directory_id}-restored"
+        self.cluster_id = None
+        self.restored = False
 
     def read_note(self, name: str) -> Fields | None:
         return self.notes.get(name)
@@ -96,10 +100,13 @@ class Directory:
 
 
 class Machine:
+    """One node's disk and Raft state, which survive a crash, and the broker that is running on it or last ran."""
+
     broker: "SimBroker"
 
     def __init__(self, cluster: Cluster, node_id: int) -> None:
-        self.cluster, self.node_id = cluster, node_id
+        self.cluster = cluster
+        self.node_id = node_id
         self.runs = 0
         self.raft = SimNode(
             node_id, cluster.voters, cluster.world, cluster.raft_checker, self._send, lambda: self.broker,
@@ -113,6 +120,7 @@ class Machine:
         self.disk = self.cluster.record_checker.disks[self.node_id] = Disk(defaultdict(MemoryLog))
 
     def start(self) -> None:
+        """Start a new run. Like a real broker, it greets its peers before Raft makes any promise."""
         self.runs += 1
         self.broker = SimBroker(self)
         self.raft.start()
@@ -146,6 +154,7 @@ class Machine:
             _report_fork(f"brokers {self.node_id} and {peer.node_id} take their histories for two")
 
     def _on_turn(self, output: Output) -> None:
+        """What a real RaftNode does after a turn: store the commit index, and announce a change of status."""
         if output.committed:
             self.raft.disk.commit_index = output.committed[-1].index
         status = self.broker.raft_status()

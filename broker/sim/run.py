@@ -1,6 +1,7 @@
 """One seeded run: a cluster starts, clients work while faults strike, then all is healed and must work again."""
 
 import dataclasses
+import gc
 import logging
 import string
 from collections.abc import Callable
@@ -22,11 +23,15 @@ _SHAPES = [(1, 1), (2, 1), (3, 1), (2, 2), (3, 2), (3, 2), (3, 3)]  # replicas a
 
 
 def simulate(seed: int) -> Result:
+    """Play one run. A broken rule, or any exception, is returned in the result and not raised."""
+
     def silence(record: logging.LogRecord) -> bool:  # the trace says it all, and in simulated time
         return False
 
     run = Run(seed)
     logging.getLogger("broker").addFilter(silence)
+    was_collecting = gc.isenabled()
+    gc.disable()  # a run is short, and collecting once after it is quicker than many times during it
     try:
         run.play()
     except Exception as error:
@@ -36,6 +41,8 @@ def simulate(seed: int) -> Result:
         return Result(run.world.trace, failure, run.world.report(failure, f"python3 -m broker.sim --seed {seed}"))
     finally:
         logging.getLogger("broker").removeFilter(silence)
+        if was_collecting:
+            gc.enable()
     return Result(run.world.trace, None, f"seed {seed}: every rule held; {run.totals()}")
 
 
@@ -45,6 +52,8 @@ def failure_report(seed: int) -> str | None:
 
 
 class Run:
+    """Everything in one run. All chance comes from `world.random`, so the seed decides the whole of it."""
+
     def __init__(self, seed: int) -> None:
         self.world = World(seed)
         choose = self.world.random.choice
@@ -72,7 +81,7 @@ class Run:
         self.faults.end()
         histories = self.cluster.record_checker.histories
         self._acknowledged = {partition: history.acknowledged for partition, history in histories.items()}
-        self._await(lambda: self._missing_broker() or self._ailing_partition() or self._unstable_group())
+        self._await(lambda: self._missing_broker() or self._unhealthy_partition() or self._unstable_group())
         self.clients.writing = False
         self._await(self._lagging_replica)
         self.world.say("every ISR is full, writes succeed, the replicas are alike, and the group has settled")
@@ -127,11 +136,11 @@ class Run:
         else:
             self._add_member(member.name)
 
-    # Progress. Each of these says what is still amiss, or None.
+    # Progress. Each of these says what is still wrong, or None.
 
-    def _await(self, amiss: Callable[[], str | None]) -> None:
+    def _await(self, find_problem: Callable[[], str | None]) -> None:
         deadline = self.world.now + RECOVERY_SECONDS
-        while (problem := amiss()) is not None:
+        while (problem := find_problem()) is not None:
             if self.world.now > deadline:
                 raise Violation("Progress", f"after {RECOVERY_SECONDS:g} s without a fault, {problem}")
             self.world.run(0.1)
@@ -141,7 +150,7 @@ class Run:
         missing = [node for node in self.cluster.voters if node not in alive or not self.cluster.broker(node).ready]
         return f"broker {missing[0]} is not serving" if missing else None
 
-    def _ailing_partition(self) -> str | None:
+    def _unhealthy_partition(self) -> str | None:
         for topic, number, state in self.cluster.metadata_checker.latest.partitions():
             partition = (topic.name, number)
             if state.isr != state.replicas:

@@ -217,7 +217,7 @@ def only_the_owner_commits(t):
 
 @check(10, seeds=40)
 def no_partition_ever_has_two_readers(t):
-    """While members come, go and hear their news late, no two read one partition. In the end each has one reader."""
+    """While members come, go and hear of changes late, no two read one partition. In the end each has one reader."""
     group, counts = Group("g", assignor=t.random.choice(["sticky", "range"])), {"t": 6}
     reading, heard = {}, {}  # by member: what it believes that it may read, and the generation that said so
 

@@ -197,7 +197,7 @@ def test_a_replica_on_a_full_disk_writes_nothing_and_recovers_by_itself(make_clu
 
 
 @pytest.mark.slow
-def test_a_controller_on_a_full_disk_gives_up_its_office_and_its_partitions(make_cluster):
+def test_a_controller_on_a_full_disk_steps_down_and_gives_up_its_partitions(make_cluster):
     cluster = make_cluster(faulty=True)
     cluster.create("orders", "3")
     full = cluster.controller()

@@ -31,12 +31,12 @@ class Stage:
             self.register(node)
 
     def apply(self, record_type, **data):
-        """Returns the refusal, if there is one."""
+        """Returns the error, if there is one."""
         record = RaftRecord(self.metadata.applied_index + 1, 1, record_type, json.loads(json.dumps(data)))
-        refusal = apply_record(self.metadata, record.index, record.type, record.data)
-        self.checker.applied(1, self.metadata, record, refusal is None)
+        error = apply_record(self.metadata, record.index, record.type, record.data)
+        self.checker.applied(1, self.metadata, record, error is None)
         self.lines += [f"  {event.text}" for event in self.metadata.events]
-        return refusal
+        return error
 
     def register(self, node, lost=None):
         incarnation = f"run-{self.metadata.applied_index}"
@@ -56,14 +56,14 @@ class Stage:
         self.up(node)
 
     def create(self, name, partitions=1, **options):
-        wish = {"topic": name, "partitions": int(partitions), "options": options}
+        request = {"topic": name, "partitions": int(partitions), "options": options}
         topic_id = f"id-{self.metadata.applied_index}"
-        self.apply("create_topic", **placement.plan_topic(self.metadata, wish, topic_id, self.nodes, 2000))
+        self.apply("create_topic", **placement.plan_topic(self.metadata, request, topic_id, self.nodes, 2000))
         return self.metadata.topics[name]
 
     def grow(self, name, total):
-        wish = {"topic": name, "total": int(total)}
-        self.apply("add_partitions", **placement.plan_partitions(self.metadata, wish, self.nodes, 2000))
+        request = {"topic": name, "total": int(total)}
+        self.apply("add_partitions", **placement.plan_partitions(self.metadata, request, self.nodes, 2000))
 
 
 class Partition(Stage):
@@ -92,10 +92,10 @@ class Partition(Stage):
         return " ".join(map(str, self.log(node).batches))
 
     def apply(self, record_type, **data):
-        refusal = super().apply(record_type, **data)
+        error = super().apply(record_type, **data)
         if self.replicas:
             self.tell()
-        return refusal
+        return error
 
     def open(self, node):
         disk = self.records.disks[node]
@@ -182,7 +182,7 @@ class Partition(Stage):
 
 
 class Billing(Stage):
-    """A group that reads `orders`. Its methods are the commands in traces/, and each returns its refusal's code."""
+    """A group that reads `orders`. Its methods are the commands in traces/, and each returns its error's code."""
 
     def __init__(self, partitions=4):
         super().__init__()
@@ -202,9 +202,9 @@ class Billing(Stage):
 
     def commit(self, member, partition, offset, generation):
         offsets = [("orders", int(partition), int(offset))]
-        refusal = self.apply("commit_offsets", group=GROUP, member=member, generation=int(generation), offsets=offsets)
-        self.lines.append(f"ERR {refusal}" if refusal else "OK")
-        return refusal and refusal.code
+        error = self.apply("commit_offsets", group=GROUP, member=member, generation=int(generation), offsets=offsets)
+        self.lines.append(f"ERR {error}" if error else "OK")
+        return error and error.code
 
     def expire(self, member):
         self.apply("leave_group", group=GROUP, member=member, reason="timed out")
@@ -214,10 +214,10 @@ class Billing(Stage):
             owner, offset = self.group.owners().get(("orders", number)), self.group.offsets.get(("orders", number))
             self.lines.append(f"orders/{number}: owner {owner}" + (f", next offset {offset}" if offset else ""))
 
-    def _answer(self, member, refusal):
-        if refusal:
-            self.lines.append(f"ERR {refusal}")
-            return refusal.code
+    def _answer(self, member, error):
+        if error:
+            self.lines.append(f"ERR {error}")
+            return error.code
         view = self.group.view(member)
         parts = [
             f"{key} {view[key]['orders']}" for key in ("assignment", "revoking", "pending") if "orders" in view[key]

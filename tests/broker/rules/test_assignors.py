@@ -64,7 +64,7 @@ def test_sticky_moves_as_few_partitions_as_even_shares_allow():
         if subscriptions:
             each, extra = divmod(sum(counts.values()), len(subscriptions))
             sizes = sorted(map(len, before.values()), reverse=True)
-            fewest = sum(max(0, size - each - (place < extra)) for place, size in enumerate(sizes))
+            fewest = sum(max(0, size - each - (position < extra)) for position, size in enumerate(sizes))
             assert sum(len(share - shares[member]) for member, share in before.items()) == fewest
 
 

@@ -123,14 +123,14 @@ def test_an_expiry_spares_a_later_member_of_the_same_name():
     assert b.apply("leave_group", **expiry).code == "UNKNOWN_MEMBER"
 
 
-def test_a_brokers_beat_keeps_its_connections_members_alive():
+def test_a_brokers_heartbeat_keeps_its_connections_members_alive():
     b, controller = Billing(), Controller(1, Timing(), 0.0)
     b.join("ann", session_ms=None, connection="2/abc")
 
-    def beat(now):
+    def heartbeat(now):
         controller.broker_heard(b.metadata, 2, b.metadata.brokers[2].incarnation, ["2/abc"] if now <= 5 else [], now)
 
-    assert first_verdict(b, controller, "leave_group", beat)[0] == 5.05 + Timing().connection_session
+    assert first_verdict(b, controller, "leave_group", heartbeat)[0] == 5.05 + Timing().connection_session
 
 
 def test_a_new_controller_starts_every_timer_afresh():

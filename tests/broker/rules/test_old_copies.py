@@ -116,7 +116,7 @@ def test_a_follower_refuses_to_cut_what_it_knows_was_committed_even_after_a_rest
 
 def test_with_min_isr_1_a_follower_outside_the_isr_brings_back_what_the_only_member_lost():
     p = with_old_copy(1, size=2, min_isr=1)
-    p.records.check = lambda place: None  # more is lost than min_isr=1 promises to survive
+    p.records.check = lambda partition: None  # more is lost than min_isr=1 promises to survive
     p.down(2)
     p.restart(1)
     p.propose(1)
@@ -128,7 +128,7 @@ def test_with_min_isr_1_a_follower_outside_the_isr_brings_back_what_the_only_mem
 
 def test_if_the_old_copy_has_committed_other_records_the_follower_sets_its_own_aside_whole():
     p = with_old_copy(2, size=2, min_isr=1)
-    p.records.check = lambda place: None
+    p.records.check = lambda partition: None
     old_copy_leads_alone(p)
     p.write(2, "x")
     p.up(1)

@@ -57,6 +57,6 @@ def test_a_dead_broker_gets_replicas_only_if_they_cannot_go_elsewhere():
 
 
 def test_a_topic_that_does_not_fit_is_refused_with_the_room_that_is_left():
-    wish = {"topic": "orders", "partitions": 16, "options": {"replicas": 2}}
+    request = {"topic": "orders", "partitions": 16, "options": {"replicas": 2}}
     with pytest.raises(MiniKafkaError, match="room for 15 more"):
-        placement.plan_topic(Stage(3).metadata, wish, "id", [1, 2, 3], limit=10)
+        placement.plan_topic(Stage(3).metadata, request, "id", [1, 2, 3], limit=10)

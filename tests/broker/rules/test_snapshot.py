@@ -8,7 +8,7 @@ from tests.broker.rules.scripted import Billing
 
 
 def state_of(metadata):
-    return {name: value for name, value in vars(metadata).items() if name != "news"}
+    return {name: value for name, value in vars(metadata).items() if name != "events"}
 
 
 def busy():
