@@ -1,6 +1,8 @@
 """What must hold of the metadata and the groups in it, checked each time that any node applies a record."""
 
+import copy
 import pickle
+from dataclasses import replace
 from typing import Any
 
 from broker.groups.assignors import TopicPartition
@@ -39,7 +41,7 @@ class MetadataChecker:
             self.compare(node, metadata)
             return False
         before = self.latest
-        self._states.append(pickle.loads(pickle.dumps(metadata)))  # a deep copy, and a quick one
+        self._states.append(_copy(metadata))
         for event in metadata.events:
             self._world.say(event.text)
         if accepted and "instance" in record.data:
@@ -131,3 +133,13 @@ class MetadataChecker:
             recent = [offset for index, offset in self._commits.get((topic, number), []) if index >= since]
             if offsets.get((topic, number)) not in recent:
                 raise Violation("Acknowledged Commits", f"{topic}/{number} reads as it was before record {since}")
+
+
+def _copy(metadata: ClusterMetadata) -> ClusterMetadata:
+    """As good as a deep copy, and much quicker: only topics and groups hold values that are changed in place."""
+    copied = ClusterMetadata()
+    for name, value in vars(metadata).items():
+        setattr(copied, name, copy.copy(value))
+    copied.topics = {name: replace(topic, partitions=list(topic.partitions)) for name, topic in metadata.topics.items()}
+    copied.groups = pickle.loads(pickle.dumps(metadata.groups))
+    return copied
