@@ -109,7 +109,8 @@ class ControllerServer:
                     data = placement.plan_partitions(host.metadata, request, voters, limit)
             return (yield from self._propose(record_type, data, deadline))
         finally:
-            self._is_placing = False
+            with host.lock:
+                self._is_placing = False
             host.wake()
 
     def _try_to_start_placing(self) -> bool:

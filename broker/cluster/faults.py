@@ -48,8 +48,7 @@ class Faults:
         return {"cut": sorted(self.cut), "delay_ms": round(self.delay * 1000)}
 
     def next_wait(self, since: float) -> float:
-        """How long to wait before asking again about a message that has been held from the time `since`; 0 once it may
-        pass.
+        """How much longer to hold a message that came at `since`, before asking again. 0 means that it may pass.
 
         The delay in force now is what counts. Otherwise a healed node would stay silent for the rest of a long delay.
         """

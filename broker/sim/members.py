@@ -1,5 +1,8 @@
-"""A member of the group. It keeps the library's promise: a heartbeat names a generation only once the member has
-stopped reading what that generation took away. But it may be slow about it, stall, vanish, and commit too late."""
+"""A member of the group.
+
+It keeps the library's promise: a heartbeat names a generation only once the member has stopped reading what that
+generation took away. But it may be slow about it, stall, crash, commit too late, or be started twice.
+"""
 
 import contextlib
 import functools
@@ -78,7 +81,7 @@ class SimMember(Process):
         self._checker.believes(self._instance, reading)
 
     def _commit(self, generation: int) -> Task[None]:
-        """Commit all that it is reading. It does not wait for the answer, so commits can overtake each other."""
+        """Commit all that it is reading. Each commit is a task of its own, so they can overtake each other."""
         partitions = list(self.reading)
         offsets = [(topic, number, next(self._offsets)) for topic, number in partitions]
         data = {
