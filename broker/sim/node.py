@@ -219,6 +219,7 @@ class SimBroker(BrokerProcess):
 
     def live(self) -> Task[None]:
         yield from self.lifecycle.join_task("simulated", self.node_id, None)
+        self.cluster.record_checker.check_all()  # a replica that has lost data must be out of the ISR by now
         self.partitions.start()
         self.ready = True
         while True:
