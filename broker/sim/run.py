@@ -1,7 +1,6 @@
 """One seeded run: a cluster starts, clients work while faults strike, then all is healed and must work again."""
 
 import dataclasses
-import gc
 import logging
 import string
 from collections.abc import Callable
@@ -30,8 +29,6 @@ def simulate(seed: int) -> Result:
 
     run = Run(seed)
     logging.getLogger("broker").addFilter(silence)
-    was_collecting = gc.isenabled()
-    gc.disable()  # a run is short, and collecting once after it is quicker than many times during it
     try:
         run.play()
     except Exception as error:
@@ -41,8 +38,6 @@ def simulate(seed: int) -> Result:
         return Result(run.world.trace, failure, run.world.report(failure, f"python3 -m broker.sim --seed {seed}"))
     finally:
         logging.getLogger("broker").removeFilter(silence)
-        if was_collecting:
-            gc.enable()
     return Result(run.world.trace, None, f"seed {seed}: every rule held; {run.totals()}")
 
 
