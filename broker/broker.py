@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
-from broker.cluster.lifecycle import BrokerLifecycle
+from broker.cluster.host import run
+from broker.cluster.lifecycle import BrokerLifecycle, LocalLogs
 from broker.cluster.node import ClusterNode
 from broker.config import REQUEST_SECONDS, BrokerConfig, show_address
-from broker.groups.coordinator import GroupCoordinator
 from broker.metadata.model import Fields, Topic
 from broker.replication.delayed_fetch import DelayedFetch
 from broker.replication.forwarding import Forwarder
@@ -57,9 +57,15 @@ class KafkaBroker(ClusterNode):
         self.replica_manager = ReplicaManager(
             config, self.partitions, self.partitions_lock, self.metadata_cache, self.logs, self.events, self.stopping
         )
-        self.groups = GroupCoordinator(config, self.metadata_cache, self.controller)
         self.turns: dict[str, Iterator[int]] = {}  # by topic id: whose turn it is for a record without a key
-        self._lifecycle: BrokerLifecycle | None = None
+        recovery = LocalLogs(
+            topics_to_adopt=lambda: self.logs.topics_to_adopt(self.metadata),
+            open_all=self.replica_manager.open_all,
+            epochs_to_raise=self.replica_manager.epochs_to_raise,
+            before_registering=self.logs.before_registering,
+            after_registering=self.logs.after_registering,
+        )
+        self._lifecycle = BrokerLifecycle(self._host, self.controller, self.data, self.identity, recovery)
 
     # Writing
 
@@ -227,7 +233,7 @@ class KafkaBroker(ClusterNode):
             if partition := leading():
                 return partition
             if may_wait:
-                self.replica_manager.wait_until_applied(self.metadata.layout_index, deadline, or_until=leading)
+                self.replica_manager.wait_until_applied(self.metadata.partitions_index, deadline, or_until=leading)
         partition = self.hosted_partition(name, number)
         if partition is not None and partition.problem is not None:
             raise storage_error(partition.problem)
@@ -239,7 +245,7 @@ class KafkaBroker(ClusterNode):
             message = f"this broker has no replica of {name}/{number}; brokers {list(state.replicas)} do"
             self._refer_to_leader(f"{name}/{number}", state.leader, message)
         if self.hosted_partition(name, number) is None:
-            self.replica_manager.wait_until_applied(self.metadata.layout_index, deadline)
+            self.replica_manager.wait_until_applied(self.metadata.partitions_index, deadline)
         partition = self.hosted_partition(name, number)
         if partition is None:
             raise MiniKafkaError("NO_LEADER", f"this broker is still creating {name}/{number}; try again")
@@ -269,7 +275,7 @@ class KafkaBroker(ClusterNode):
             last = self.hosted_partition(name, ours[-1]) if ours else None
             return last is not None and last.state is not None
 
-        self.replica_manager.wait_until_applied(self.metadata.layout_index, deadline, or_until=last_is_open)
+        self.replica_manager.wait_until_applied(self.metadata.partitions_index, deadline, or_until=last_is_open)
         self._forget_deleted_topics()
 
     def _forget_deleted_topics(self) -> None:
@@ -281,22 +287,22 @@ class KafkaBroker(ClusterNode):
 
     def start(self, host: str, port: int, admin_port: int | None) -> None:
         """Begin to join the cluster, telling it these addresses. `wait_until_ready` says when that is done."""
-        lifecycle = self._lifecycle = BrokerLifecycle(self, host, port, admin_port)
         self.raft.start()
-        timing = self.config.timing
-        self.background.repeat("controller", self.controller_server.tick, min(timing.heartbeat, timing.beat))
-        self.background.start("start-up", lambda: self._recover(lifecycle))
+        pause = min(self.config.timing.heartbeat, self.config.timing.beat)
+        self.background.repeat("controller", lambda: run(self.controller_server.tick_task()), pause)
+        self.background.start("start-up", lambda: self._recover(host, port, admin_port))
 
-    def _recover(self, lifecycle: BrokerLifecycle) -> None:
+    def _recover(self, host: str, port: int, admin_port: int | None) -> None:
         """Catch up with the metadata, open the log of each partition that it puts here, register, and take up roles."""
         self._meet_peers()
         try:
-            if not lifecycle.join():
+            if not run(self._lifecycle.join_task(host, port, admin_port)):
                 return
         except (MiniKafkaError, StorageError, OSError) as error:
             self.halt(f"cannot start in {self.data.path}: {getattr(error, 'message', error)}")
             return
-        self.background.repeat("beat", lifecycle.beat, self.config.timing.beat)
+        self.metadata_cache.announce = True
+        self.background.repeat("heartbeat", self._send_heartbeat, self.config.timing.beat)
         self.replica_manager.reconcile()
         self._start_threads()
         self.ready.set()
@@ -314,9 +320,14 @@ class KafkaBroker(ClusterNode):
         if config.clustered:
             background.repeat("isr", self._send_proposals, config.timing.beat / 20)
 
+    def _send_heartbeat(self) -> None:
+        run(self._lifecycle.heartbeat_task(self.groups.open_connections()))
+
     def _follow_metadata(self) -> None:
         manager = self.replica_manager
-        self.metadata_cache.wait_for(lambda: self.metadata.layout_index > manager.applied_index, after(_CHORE_SECONDS))
+        self.metadata_cache.wait_for(
+            lambda: self.metadata.partitions_index > manager.applied_index, after(_CHORE_SECONDS)
+        )
         if manager.has_work():
             manager.reconcile()
             self._forget_deleted_topics()
@@ -329,12 +340,12 @@ class KafkaBroker(ClusterNode):
             with contextlib.suppress(MiniKafkaError):  # they are proposed again until the metadata answers
                 self.controller.change("change_partitions", {"changes": changes}, after(REQUEST_SECONDS))
         manager.wait_until_applied(index + 1, after(self.config.timing.beat))
-        manager.wait_until_applied(self.metadata.layout_index, after(REQUEST_SECONDS))
+        manager.wait_until_applied(self.metadata.partitions_index, after(REQUEST_SECONDS))
 
     def begin_stop(self) -> None:
         """Hand the partitions over, and wake everything that waits."""
-        if self._lifecycle is not None and self.ready.is_set() and self.config.clustered:
-            self._lifecycle.leave()
+        if self.ready.is_set() and self.config.clustered:
+            run(self._lifecycle.leave_task())
         self.stopping.set()
         self.metadata_cache.wake()
         self.replica_manager.wake_all()

@@ -21,12 +21,19 @@ from broker.metadata.view import ClusterMetadata
 from raft.log import SavedState
 from storage.data_directory import DataDirectory
 
-_NOTE = "heard.json"  # not synced, since it changes with every Raft record. Losing it loses only evidence
-_NOTE_BYTES_A_NODE = 100
+_FILE = "heard.json"  # not synced, since it changes with every Raft record. Losing it loses only evidence
+_FILE_BYTES_A_NODE = 100
 
 
 class BackupDetector:
-    """Any thread may call it. `saved_state` asks Raft for this node's own, and `halt` stops the broker."""
+    """Remembers how far each peer has been heard to get, and checks what peers remember of this node.
+
+    What a message says of its sender is remembered before Raft hears the message. So whatever Raft has counted on, such
+    as a vote, a peer cannot forget without our noticing.
+
+    Any thread may call it; `_lock` guards what it remembers. `saved_state` asks Raft for this node's own state, and
+    `halt` stops the broker.
+    """
 
     def __init__(
         self,
@@ -46,14 +53,15 @@ class BackupDetector:
         self._applied = (0, History())  # one value, so that no thread sees an index with the history of another
         self._forked_peers: set[int] = set()
         self._restored_peers: set[int] = set()  # not yet admitted again
-        self.has_had_leader = False
+        self.has_had_leader = False  # in this run
 
-    def note_applied(self, metadata: ClusterMetadata) -> None:
+    def on_applied(self, metadata: ClusterMetadata) -> None:
         self._applied = (metadata.applied_index, metadata.history)
 
     # With every Raft message
 
-    def papers(self) -> Fields:
+    def envelope_fields(self) -> Fields:
+        """How far this node has got, and which controller wrote the last record that it applied."""
         index, history = self._applied
         return {"saved": self._saved_state(), "applied": index, "controllers": history.controllers[-1:]}
 
@@ -69,11 +77,11 @@ class BackupDetector:
         self._restored_peers.add(node)
         return not self._is_majority_without(self._restored_peers) and envelope["message"]["kind"] != "request_vote"
 
-    def accepts(self, node: int, directory_id: str, papers: Fields) -> bool:
+    def accepts(self, node: int, directory_id: str, envelope: Fields) -> bool:
         """Whether Raft may hear this message. If so, what it says of its sender is remembered first."""
-        if node in self._forked_peers or self._has_forked(node, papers):
+        if node in self._forked_peers or self._has_forked(node, envelope):
             return False
-        saved = SavedState(*papers["saved"])
+        saved = SavedState(*envelope["saved"])
         with self._lock:
             known_id, known = self._heard.get(node, (None, saved))
             if known_id != directory_id or saved > known:
@@ -84,6 +92,7 @@ class BackupDetector:
     # When two nodes connect, in both directions and before any Raft message
 
     def greeting(self, to: int) -> Fields:
+        """What this node remembers of that one, and its own history."""
         index, history = self._applied
         of_you = {"you_were": self._heard.get(to), "your_directory": self._identity.directory_of(to)}
         return {**of_you, "applied": index, "controllers": history.controllers}
@@ -117,22 +126,25 @@ class BackupDetector:
         )
 
     def _count_as_wiped(self, witness: int) -> None:
+        """Take a new directory id. The others then ignore this node until they have admitted it again."""
         found = f"node {witness} remembers a later state of this node, so {self._data.path} was restored from a backup"
         if self.has_had_leader:  # dropping out now would only take the majority away from those who have gone on
-            self._identity.say_once(f"{found}. It has since caught up with a controller, and goes on")
+            self._identity.warn_once(f"{found}. It has since caught up with a controller, and goes on")
             return
         self._data.renew_directory_id()
-        self._identity.say_once(
+        self._identity.warn_once(
             f"{found}. It counts as wiped: it gets no vote until a majority made of the other nodes has admitted it, "
             f"and then it copies what it lacks"
         )
 
     def _has_forked(self, node: int, theirs: Fields) -> bool:
+        """Whether the two nodes have applied different records at one index. The side that cannot have a majority
+        halts."""
         index, history = self._applied
         if not history.contradicts(History.from_json(theirs["controllers"]), min(index, theirs["applied"])):
             return False
         self._forked_peers.add(node)
-        self._identity.say_once(
+        self._identity.warn_once(
             f"node {self._config.node_id} refuses node {node}: the two have committed different changes, which happens "
             f"when some node's directory is restored from a backup"
         )
@@ -146,7 +158,7 @@ class BackupDetector:
 
     def _load(self) -> dict[int, tuple[str, SavedState]]:
         try:
-            stored = json.loads(self._data.disk.read(self._data.own_path / _NOTE))
+            stored = json.loads(self._data.disk.read(self._data.own_path / _FILE))
             return {
                 int(node): (str(name), SavedState(int(term), bool(voted), int(index)))
                 for node, name, (term, voted, index) in stored
@@ -156,6 +168,6 @@ class BackupDetector:
 
     def _save(self) -> None:
         text = json.dumps([(node, *heard) for node, heard in self._heard.items()])
-        padded = text.ljust(_NOTE_BYTES_A_NODE * len(self._config.voters)) + "\n"  # so that it covers the old text
+        padded = text.ljust(_FILE_BYTES_A_NODE * len(self._config.voters)) + "\n"  # so that it covers the old text
         with contextlib.suppress(OSError):
-            self._data.disk.overwrite(self._data.own_path / _NOTE, padded.encode())
+            self._data.disk.overwrite(self._data.own_path / _FILE, padded.encode())

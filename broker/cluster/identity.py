@@ -8,7 +8,6 @@ its admission. By then a majority without it holds every committed entry, and it
 
 import contextlib
 import hmac
-import logging
 import threading
 from collections.abc import Callable
 
@@ -17,19 +16,31 @@ from broker.metadata.model import DirectoryInfo, Fields
 from client.errors import MiniKafkaError
 from storage import StorageError
 from storage.data_directory import FORMAT_VERSION, DataDirectory
+from storage.events import EventKind, EventLog
 
-log = logging.getLogger("broker")
-
-_NOTE = "peers.json"  # not in the metadata alone, since that is empty after a restart until a leader is elected
+_FILE = "peers.json"  # not in the metadata alone, since that is empty after a restart until a leader is elected
 
 
 class Identity:
-    def __init__(self, config: BrokerConfig, data: DataDirectory, on_replaced: Callable[[int], None]) -> None:
-        self._config, self._data, self._on_replaced = config, data, on_replaced
+    """Says who this node is, and checks who the others are.
+
+    It knows one data directory for each node, and replaces that only with one that was admitted later. It stores the
+    change, and tells Raft through `on_replaced`, before any message from the new directory is accepted.
+
+    Any thread may call it. `_lock` is held to change `_known`, which is replaced whole, so that readers need no lock.
+    """
+
+    def __init__(
+        self, config: BrokerConfig, data: DataDirectory, on_replaced: Callable[[int], None], events: EventLog
+    ) -> None:
+        self._config = config
+        self._data = data
+        self._on_replaced = on_replaced
+        self._events = events
         self._lock = threading.Lock()
         self._known = _load_directories(data)
-        self._heard: set[int] = set()  # in this run; Raft has nothing to forget about the others
-        self._said: set[str] = set()
+        self._heard: set[int] = set()  # the nodes heard from in this run. Of the others, Raft has nothing to forget
+        self._warned: set[str] = set()
 
     def greeting(self, to: int) -> Fields:
         """What a connection to a peer opens with."""
@@ -57,7 +68,7 @@ class Identity:
         else:
             return node
         message = f"node {config.node_id} refuses node {node!r:.20}: {reason}"
-        self.say_once(message)
+        self.warn_once(message)
         raise MiniKafkaError("UNAUTHORIZED", message)
 
     def claim(self) -> DirectoryInfo:
@@ -68,29 +79,29 @@ class Identity:
     def directory_of(self, node: int) -> DirectoryInfo | None:
         return self._known.get(node)
 
-    def papers(self) -> Fields:
+    def envelope_fields(self) -> Fields:
         """What goes with every Raft message."""
         return {"cluster_id": self._data.cluster_id, "directory": self.claim(), "restored": self._data.was_restored}
 
-    def check_papers(self, node: int, papers: Fields) -> DirectoryInfo:
+    def check_envelope(self, node: int, envelope: Fields) -> DirectoryInfo:
         """The sender's claim, as far as it can be believed. Raises ValueError if the sender is another cluster's.
 
-        The greeting does not settle that: two wiped nodes greet us with no cluster, and then found one of their own.
-        Their admissions are numbered in another log, and must not pass for later ones in ours.
+        Checking the greeting was not enough: two wiped nodes greet us with no cluster, and may then found one of their
+        own. Their admissions are numbered in another log, and must not pass for later ones in ours.
         """
-        ours, theirs, (directory_id, since) = self._data.cluster_id, papers["cluster_id"], papers["directory"]
+        ours, theirs, (directory_id, since) = self._data.cluster_id, envelope["cluster_id"], envelope["directory"]
         if ours and theirs and ours != theirs:
             raise ValueError(f"node {node} now belongs to another cluster")
         return DirectoryInfo(str(directory_id), int(since) if ours in (None, theirs) else 0)
 
     def accepts(self, node: int, claim: DirectoryInfo) -> bool:
-        """Whether Raft may hear from this directory. A later admission than we know of counts: we may be the one
-        behind."""
+        """Whether Raft may hear from this directory. A claim of a later admission than we know of is believed, since
+        we may be the node that is behind."""
         self.learn(node, claim)
         self._heard.add(node)
         known = self._known.get(node)
         if known is not None and known.directory_id != claim.directory_id:
-            self.say_once(
+            self.warn_once(
                 f"node {node} has a new data directory ({claim.directory_id}), and gets no vote until a majority "
                 f"made of the other nodes has admitted it"
             )
@@ -98,31 +109,33 @@ class Identity:
 
     def learn(self, node: int, directory: DirectoryInfo) -> None:
         """Remember a node's first directory, or one that was admitted later than the one we know."""
-        if self._is_news(node, directory):
+        if self._is_newer(node, directory):
             with self._lock, contextlib.suppress(OSError):  # on a full disk: learn it from the next message instead
-                if self._is_news(node, directory):
+                if self._is_newer(node, directory):
                     old, known = self._known.get(node), {**self._known, node: directory}
-                    self._data.write_json(_NOTE, {str(node): info for node, info in sorted(known.items())})
+                    self._data.write_json(_FILE, {str(node): info for node, info in sorted(known.items())})
                     if old is not None and old.directory_id != directory.directory_id and node in self._heard:
                         self._on_replaced(node)
                     self._known = known
 
-    def say_once(self, message: str) -> None:
-        if message not in self._said and len(self._said) < 100:
-            self._said.add(message)
-            log.warning("%s", message)
+    def warn_once(self, message: str) -> None:
+        """A refused peer tries again several times a second, and one line is enough."""
+        if message not in self._warned and len(self._warned) < 100:
+            self._warned.add(message)
+            self._events.warning(EventKind.NOTE, message)
 
-    def _is_news(self, node: int, directory: DirectoryInfo) -> bool:
+    def _is_newer(self, node: int, directory: DirectoryInfo) -> bool:
         return node not in self._known or directory.since > self._known[node].since
 
 
 def _load_directories(data: DataDirectory) -> dict[int, DirectoryInfo]:
     try:
-        stored = data.read_json(_NOTE) or {}
+        stored = data.read_json(_FILE) or {}
         return {int(node): DirectoryInfo(str(name), int(since)) for node, (name, since) in stored.items()}
     except (StorageError, ValueError, TypeError, OverflowError):
-        raise StorageError(f"{data.own_path / _NOTE} is damaged; delete it, and the metadata fills it in") from None
+        raise StorageError(f"{data.own_path / _FILE} is damaged; delete it, and the metadata fills it in") from None
 
 
 def same_token(given: object, expected: str) -> bool:
+    """Takes as long for a near miss as for a wild guess, so that the time gives nothing away."""
     return isinstance(given, str) and hmac.compare_digest(given.encode(errors="replace"), expected.encode())

@@ -8,9 +8,11 @@ from broker.cluster.backups import BackupDetector
 from broker.cluster.controller_client import ControllerClient
 from broker.cluster.controller_server import ControllerServer
 from broker.cluster.faults import Faults
+from broker.cluster.group_coordinator import GroupCoordinator
 from broker.cluster.identity import Identity
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.peers import Peers
+from broker.cluster.thread_host import ThreadHost
 from broker.cluster.transport import TcpTransport
 from broker.config import BrokerConfig
 from broker.metadata.model import Fields, Topic
@@ -42,22 +44,22 @@ class ClusterNode:
         self.failure: str | None = None  # why this broker has halted
         self.on_halt: Callable[[], None] = lambda: None
         self.peer_operations: dict[str, Callable[..., Fields]] = {}  # what else peers may ask with PEER_CALL
-        self.faults = Faults(set(config.voters) - {config.node_id})
+        self.faults = Faults(set(config.voters) - {config.node_id}, self.events)
         self.data = DataDirectory(Path(config.data_dir), config.node_id, disk or Disk(), self.halt)
         try:
-            self.identity = Identity(config, self.data, lambda node: self.raft.forget_peer(node))
+            self.identity = Identity(config, self.data, lambda node: self.raft.forget_peer(node), self.events)
             self.backups = BackupDetector(config, self.data, self.identity, lambda: self.raft.saved_state(), self.halt)
             self.peers = Peers(config, self.identity, self.backups, self.faults, stopping)
             self.transport = TcpTransport(config, self.peers, self.identity, self.backups, self.faults, self.background)
-            self.metadata_cache = MetadataCache(stopping, self._on_applied)
+            self.metadata_cache = MetadataCache(stopping, self._on_applied, self.events)
             self.raft: RaftNode = self._load_raft()
         except BaseException:
             self.data.close()
             raise
-        self.controller_server = ControllerServer(config, self.metadata_cache, self.raft)
-        self.controller = ControllerClient(
-            config, self.metadata_cache, self.raft, self.controller_server, self.peers, stopping
-        )
+        self._host = host = ThreadHost(config, self.events, self.metadata_cache, self.raft, self.peers)
+        self.controller_server = ControllerServer(host)
+        self.controller = ControllerClient(host, self.controller_server)
+        self.groups = GroupCoordinator(host, self.controller)
 
     @property
     def metadata(self) -> ClusterMetadata:
@@ -129,7 +131,7 @@ class ClusterNode:
 
     def _on_applied(self, metadata: ClusterMetadata) -> None:
         if self.config.clustered:
-            self.backups.note_applied(metadata)
+            self.backups.on_applied(metadata)
             for node, directory in metadata.directories.items():
                 self.identity.learn(node, directory)
 

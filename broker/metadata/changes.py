@@ -1,16 +1,20 @@
-"""The records about brokers, topics and partitions. A `check_` function refuses; its partner changes, and cannot
-fail."""
+"""What the records about brokers, topics and partitions do to the metadata.
+
+A `check_` function raises if its record must be refused. Its partner then makes the change, and cannot fail. So a
+record is never half applied.
+"""
 
 from dataclasses import replace
 
-from broker.groups import changes as group_changes
-from broker.metadata import elections
+from broker.metadata import elections, group_changes
 from broker.metadata.model import BrokerInfo, DirectoryInfo, Fields, LogPosition, PartitionState, Topic, TopicConfig
 from broker.metadata.view import ClusterMetadata
 from client.errors import MiniKafkaError, bad_request
+from storage.events import EventKind
 
 
 def create_cluster(metadata: ClusterMetadata, data: Fields) -> None:
+    """Several brokers may each propose an id at the first start. The first record wins."""
     metadata.cluster_id = metadata.cluster_id or data["cluster_id"]
 
 
@@ -21,7 +25,11 @@ def admit_directory(metadata: ClusterMetadata, data: Fields) -> None:
         return
     metadata.directories[node] = DirectoryInfo(data["directory_id"], metadata.applied_index)
     if known is not None:
-        metadata.news.append(f"broker {node} is back with a new data directory, and must copy its partitions again")
+        metadata.add_event(
+            EventKind.BROKER,
+            f"broker {node} is back with a new data directory, and must copy its partitions again",
+            node=node,
+        )
         _set_alive(metadata, node, False)
         for topic, number, state in metadata.partitions():
             if node in state.replicas:
@@ -32,9 +40,9 @@ def register_broker(metadata: ClusterMetadata, data: Fields) -> None:
     """A broker has started. `lost` lists, by topic id, the partitions whose logs it cannot vouch for."""
     node, known = data["node_id"], metadata.brokers.get(data["node_id"])
     if known is not None and known.incarnation == data["incarnation"]:
-        return  # a retry
+        return  # the same record again, from a retry
     metadata.brokers[node] = BrokerInfo(node, data["host"], data["port"], data["admin_port"], data["incarnation"], True)
-    metadata.news.append(f"broker {node} has started")
+    metadata.add_event(EventKind.BROKER, f"broker {node} has started", node=node, started=True)
     alive = metadata.alive
     lost = {(topic_id, number) for topic_id, numbers in data["lost"].items() for number in numbers}
     for topic, number, state in metadata.partitions():
@@ -42,16 +50,17 @@ def register_broker(metadata: ClusterMetadata, data: Fields) -> None:
             _update(metadata, topic, number, elections.after_data_loss(state, node, alive))
         elif node in state.replicas and data.get("unverified"):
             _update(metadata, topic, number, elections.after_restart(state, node, alive))
-        elif node in state.replicas:
+        elif node in state.replicas:  # a record stored by format 1, which must keep the meaning that it had
             restarted = elections.after_restart_in_format_1(state, node, topic.config.min_isr, alive)
             _update(metadata, topic, number, restarted)
     group_changes.drop_connections(metadata, node)
 
 
 def broker_down(metadata: ClusterMetadata, data: Fields) -> None:
+    """A broker has gone silent, or was stopped. Other replicas take over the partitions that it led."""
     node = data["node_id"]
     if _is_current(metadata, data) and metadata.brokers[node].alive:
-        metadata.news.append(f"broker {node} is down ({data['reason']})")
+        metadata.add_event(EventKind.BROKER, f"broker {node} is down ({data['reason']})", node=node)
         _set_alive(metadata, node, False)
         alive = metadata.alive
         for topic, number, state in metadata.partitions():
@@ -60,9 +69,10 @@ def broker_down(metadata: ClusterMetadata, data: Fields) -> None:
 
 
 def broker_up(metadata: ClusterMetadata, data: Fields) -> None:
+    """A broker that was declared down is heard from again, in the same run. It may lead what nobody leads."""
     node = data["node_id"]
     if _is_current(metadata, data) and not metadata.brokers[node].alive:
-        metadata.news.append(f"broker {node} is heard from again")
+        metadata.add_event(EventKind.BROKER, f"broker {node} is heard from again", node=node)
         _set_alive(metadata, node, True)
         alive = metadata.alive
         for topic, number, state in metadata.partitions():
@@ -93,11 +103,14 @@ def create_topic(metadata: ClusterMetadata, data: Fields) -> None:
     config, alive = TopicConfig(**data["config"]), metadata.alive
     partitions = [elections.new_partition(replicas, config.min_isr, alive) for replicas in data["replicas"]]
     metadata.topics[data["topic"]] = Topic(data["topic"], data["topic_id"], config, partitions)
-    metadata.news.append(f"topic {data['topic']} is created, with {len(partitions)} partition(s)")
+    metadata.add_event(
+        EventKind.TOPIC, f"topic {data['topic']} is created, with {len(partitions)} partition(s)", topic=data["topic"]
+    )
     group_changes.topic_changed(metadata, data["topic"])  # members of a deleted topic's group are still subscribed
 
 
 def check_add_partitions(metadata: ClusterMetadata, data: Fields) -> None:
+    """It is asked about the bare request, and again about the record, which has `replicas`."""
     topic = metadata.topic(data["topic"])
     if data["total"] <= len(topic.partitions):
         raise bad_request(
@@ -111,7 +124,9 @@ def check_add_partitions(metadata: ClusterMetadata, data: Fields) -> None:
 def add_partitions(metadata: ClusterMetadata, data: Fields) -> None:
     topic, alive = metadata.topics[data["topic"]], metadata.alive
     topic.partitions.extend([elections.new_partition(nodes, topic.config.min_isr, alive) for nodes in data["replicas"]])
-    metadata.news.append(f"topic {topic.name} now has {len(topic.partitions)} partitions")
+    metadata.add_event(
+        EventKind.TOPIC, f"topic {topic.name} now has {len(topic.partitions)} partitions", topic=data["topic"]
+    )
     group_changes.topic_changed(metadata, topic.name)
 
 
@@ -120,8 +135,9 @@ def check_delete_topic(metadata: ClusterMetadata, data: Fields) -> None:
 
 
 def delete_topic(metadata: ClusterMetadata, data: Fields) -> None:
-    metadata.deleted_topics[metadata.topics.pop(data["topic"]).topic_id] = data["topic"]
-    metadata.news.append(f"topic {data['topic']} is deleted")
+    topic = metadata.topics.pop(data["topic"])
+    metadata.deleted_topics[topic.topic_id] = topic.name
+    metadata.add_event(EventKind.TOPIC, f"topic {data['topic']} is deleted", topic=data["topic"])
     group_changes.topic_changed(metadata, data["topic"])
 
 
@@ -139,6 +155,7 @@ def change_partitions(metadata: ClusterMetadata, data: Fields) -> None:
 
 
 def _changed(state: PartitionState, change: Fields, min_isr: int, alive: set[int]) -> PartitionState:
+    """The state after one change, or the same state if the change was based on an older one."""
     match change["change"]:
         case "isr" if change["version"] == state.version:
             return elections.after_isr_change(state, change["isr"], min_isr, alive)
@@ -160,15 +177,17 @@ def _changed(state: PartitionState, change: Fields, min_isr: int, alive: set[int
 
 
 def _describe_comparison(metadata: ClusterMetadata, topic: Topic, last_report: Fields) -> None:
+    """Comparing the replicas' logs has just produced a leader. Say so if they differed."""
     reports = dict(topic.partitions[last_report["partition"]].reports)
     reports[last_report["node_id"]] = LogPosition.from_json(last_report["position"])
     if len({position.log_end for position in reports.values()}) > 1:
         ends = ", ".join(f"broker {node}'s at {position.log_end}" for node, position in sorted(reports.items()))
-        metadata.news.append(f"{topic.name}/{last_report['partition']}: the logs end at different offsets: {ends}")
+        name = f"{topic.name}/{last_report['partition']}"
+        metadata.add_event(EventKind.NOTE, f"{name}: the logs end at different offsets: {ends}", partition=name)
 
 
 def _is_current(metadata: ClusterMetadata, data: Fields) -> bool:
-    """A verdict on one run of a broker must not fall on its next."""
+    """Whether the record is about the broker's present run. One about an earlier run must be ignored."""
     broker = metadata.brokers.get(data["node_id"])
     return broker is not None and broker.incarnation == data["incarnation"]
 
@@ -179,10 +198,15 @@ def _set_alive(metadata: ClusterMetadata, node: int, alive: bool) -> None:
 
 
 def _update(metadata: ClusterMetadata, topic: Topic, number: int, new: PartitionState) -> None:
-    old, topic.partitions[number] = topic.partitions[number], new
+    """Store a partition's new state, with an event for each part that has changed."""
+    old = topic.partitions[number]
+    topic.partitions[number] = new
     name = f"{topic.name}/{number}"
     if new.leader != old.leader:
         leads = "no replica can lead" if new.leader is None else f"broker {new.leader} leads"
-        metadata.news.append(f"{name}: {leads}, in epoch {new.epoch}")
+        metadata.add_event(
+            EventKind.LEADER, f"{name}: {leads}, in epoch {new.epoch}", partition=name, leader=new.leader
+        )
     if new.isr != old.isr:
-        metadata.news.append(f"{name}: the in-sync replicas are now {list(new.isr)}, and were {list(old.isr)}")
+        text = f"{name}: the in-sync replicas are now {list(new.isr)}, and were {list(old.isr)}"
+        metadata.add_event(EventKind.ISR, text, partition=name, isr=new.isr)

@@ -1,4 +1,7 @@
-"""Turning a wish for partitions into a record that says where each replica goes."""
+"""Turning a request for partitions into a record that says where each replica goes.
+
+The controller does this once, before it proposes. The record holds the result, so every broker gets the same.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,8 +15,8 @@ from storage import LogConfig
 
 
 def topic_config(options: Fields, brokers: int) -> TopicConfig:
-    """CREATE_TOPIC's options with their defaults filled in. The record holds them all, so no later default moves
-    them."""
+    """CREATE_TOPIC's options with their defaults filled in. The record holds them all, so a later release can change
+    a default without changing this topic."""
     replicas = options.get("replicas") or min(3, brokers)
     min_isr = options.get("min_isr") or replicas // 2 + 1
     if replicas > brokers:
@@ -28,22 +31,24 @@ def topic_config(options: Fields, brokers: int) -> TopicConfig:
     return TopicConfig(replicas, min_isr, **chosen)
 
 
-def plan_topic(metadata: ClusterMetadata, wish: Fields, topic_id: str, voters: Sequence[int], limit: int) -> Fields:
+def plan_topic(metadata: ClusterMetadata, request: Fields, topic_id: str, voters: Sequence[int], limit: int) -> Fields:
     """The data of a `create_topic` record. `limit` is the most partitions that one broker may hold."""
-    topic = Topic(wish["topic"], topic_id, topic_config(wish["options"], len(voters)), [])
-    replicas = place(metadata, topic, wish["partitions"], voters, limit)
+    topic = Topic(request["topic"], topic_id, topic_config(request["options"], len(voters)), [])
+    replicas = assign_replicas(metadata, topic, request["partitions"], voters, limit)
     plan = {"topic": topic.name, "topic_id": topic_id, "config": asdict(topic.config), "replicas": replicas}
-    return with_ticket(plan, wish.get("ticket"))
+    return with_ticket(plan, request.get("ticket"))
 
 
-def plan_partitions(metadata: ClusterMetadata, wish: Fields, voters: Sequence[int], limit: int) -> Fields:
+def plan_partitions(metadata: ClusterMetadata, request: Fields, voters: Sequence[int], limit: int) -> Fields:
     """The data of an `add_partitions` record."""
-    topic = metadata.topic(wish["topic"])
-    replicas = place(metadata, topic, wish["total"] - len(topic.partitions), voters, limit)
-    return {**wish, "topic_id": topic.topic_id, "first": len(topic.partitions), "replicas": replicas}
+    topic = metadata.topic(request["topic"])
+    replicas = assign_replicas(metadata, topic, request["total"] - len(topic.partitions), voters, limit)
+    return {**request, "topic_id": topic.topic_id, "first": len(topic.partitions), "replicas": replicas}
 
 
-def place(metadata: ClusterMetadata, topic: Topic, count: int, voters: Sequence[int], limit: int) -> list[list[int]]:
+def assign_replicas(
+    metadata: ClusterMetadata, topic: Topic, count: int, voters: Sequence[int], limit: int
+) -> list[list[int]]:
     """The replicas of `count` more partitions, preferred leader first.
 
     Brokers take turns to lead, within the topic and then across the cluster. A leader's followers come after it in the
@@ -57,7 +62,9 @@ def place(metadata: ClusterMetadata, topic: Topic, count: int, voters: Sequence[
     leads_here = Counter(state.replicas[0] for state in topic.partitions)
 
     def load(replicas: list[int]) -> tuple[int, ...]:
-        held_here, held = sum(holds_here[node] for node in replicas), sum(holds[node] for node in replicas)
+        """How busy these brokers are already, with what matters most first. "Here" is in this topic."""
+        held_here = sum(holds_here[node] for node in replicas)
+        held = sum(holds[node] for node in replicas)
         return leads_here[replicas[0]], leads[replicas[0]], held_here, held
 
     placed: list[list[int]] = []
@@ -69,15 +76,18 @@ def place(metadata: ClusterMetadata, topic: Topic, count: int, voters: Sequence[
                 f"a broker holds at most {limit} partitions, and there is room for {len(placed)} more; "
                 f"ask for fewer, delete a topic, or raise --max-partitions",
             )
-        placed.append(min((_led_by(node, with_room, leads[node])[:wanted] for node in with_room), key=load))
-        holds.update(placed[-1])
-        holds_here.update(placed[-1])
-        leads[placed[-1][0]] += 1
-        leads_here[placed[-1][0]] += 1
+        candidates = [_led_by(node, with_room, leads[node])[:wanted] for node in with_room]
+        chosen = min(candidates, key=load)
+        placed.append(chosen)
+        holds.update(chosen)
+        holds_here.update(chosen)
+        leads[chosen[0]] += 1
+        leads_here[chosen[0]] += 1
     return placed
 
 
 def _led_by(leader: int, ring: list[int], turn: int) -> list[int]:
+    """The leader, and then the rest of the ring, rotated by `turn`."""
     at = ring.index(leader)
     others = ring[at + 1 :] + ring[:at]
     turn %= max(1, len(others))

@@ -23,6 +23,7 @@ def client_of(data: Fields) -> str | None:
 
 
 def check(metadata: ClusterMetadata, data: Fields) -> None:
+    """Refuse a change if one with the same or a higher number from its client has been made."""
     if "ticket" in data:
         client, number = data["ticket"]
         if number <= (latest := metadata.tickets.get(client, 0)):
@@ -35,7 +36,8 @@ def skips_a_try(metadata: ClusterMetadata, data: Fields) -> bool:
     return "ticket" in data and data["ticket"][1] > metadata.tickets.get(data["ticket"][0], 0) + 1
 
 
-def note(metadata: ClusterMetadata, data: Fields) -> None:
+def remember(metadata: ClusterMetadata, data: Fields) -> None:
+    """Record the ticket of a change that has been made."""
     if "ticket" in data:
         client, number = data["ticket"]
         metadata.tickets.pop(client, None)  # so that the longest silent client is always the first

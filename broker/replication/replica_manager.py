@@ -114,7 +114,7 @@ class ReplicaManager:
 
     def has_work(self) -> bool:
         """Whether the metadata is ahead of us, or something that failed should be tried again."""
-        is_behind = self._cache.metadata.layout_index > self.applied_index
+        is_behind = self._cache.metadata.partitions_index > self.applied_index
         return is_behind or bool(self._to_delete) or any(partition.problem for partition in self.all())
 
     def reconcile(self) -> None:
@@ -133,7 +133,7 @@ class ReplicaManager:
                 self._open(topic, number, current).update(state, self._clock())
                 with self.lock:
                     self.lock.notify_all()
-                if current is None and self._cache.metadata.layout_index != index:
+                if current is None and self._cache.metadata.partitions_index != index:
                     return  # the change may be a failover, so begin again with the roles
         if index != self.applied_index:
             self.applied_index = index
@@ -160,7 +160,7 @@ class ReplicaManager:
             hosted = [
                 (topic, number, state) for topic, number, state in metadata.partitions() if node in state.replicas
             ]
-            return metadata.layout_index, hosted
+            return metadata.partitions_index, hosted
 
     def _update_roles(self, states: dict[tuple[str, int], PartitionState]) -> None:
         for partition in self.all():

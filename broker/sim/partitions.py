@@ -10,10 +10,11 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from broker.cluster.metadata_cache import MetadataCache
 from broker.config import BrokerConfig
+from broker.groups.assignors import TopicPartition
 from broker.metadata.model import Topic
 from broker.replication import follower
 from broker.replication.log_manager import LogManager
@@ -22,7 +23,8 @@ from broker.replication.partition import Partition
 from broker.replication.replica_fetch import Answers, ReplicaFetch
 from broker.replication.replica_manager import Partitions as PartitionDict
 from broker.replication.replica_manager import ReplicaManager
-from broker.sim.check_records import Disk, Place, show
+from broker.sim.broker_process import BrokerProcess
+from broker.sim.check_records import Disk, show
 from broker.sim.log import Batch, MemoryLog
 from broker.sim.tasks import Signal, Task
 from client.errors import MiniKafkaError
@@ -30,9 +32,6 @@ from raft.sim import Violation, World
 from storage import StorageError
 from storage.batch import NewBatch
 from storage.events import Event, EventLog
-
-if TYPE_CHECKING:
-    from broker.sim.node import SimBroker
 
 _SHORT_POLL = 0.1
 _WRITE_TIMEOUT = 2.0
@@ -79,7 +78,7 @@ class MemoryLogManager:
 class Partitions:
     """One run of a broker's replication threads, as tasks."""
 
-    def __init__(self, broker: "SimBroker") -> None:
+    def __init__(self, broker: BrokerProcess) -> None:
         self._broker = broker
         self._world = world = broker.world
         self._timing = broker.timing
@@ -119,7 +118,9 @@ class Partitions:
     def _follow_metadata(self) -> Task[None]:
         broker = self._broker
         while True:
-            yield from broker.applied.wait_for(lambda: broker.metadata.layout_index > self._manager.applied_index, 1.0)
+            yield from broker.applied.wait_for(
+                lambda: broker.metadata.partitions_index > self._manager.applied_index, 1.0
+            )
             yield broker.sleep(0, self._world.random.choice([0.005, 0.005, 0.005, 0.4]))  # a thread can be late
             self._cache.metadata = broker.metadata  # a snapshot replaces it
             if self._manager.has_work():
@@ -183,7 +184,7 @@ class Partitions:
     def _has_moved_on(self, index: int) -> bool:
         return self._manager.applied_index != index
 
-    def _follow(self, key: Place, partition: Partition, asked: FollowerPosition, answer: LeaderAnswer) -> None:
+    def _follow(self, key: TopicPartition, partition: Partition, asked: FollowerPosition, answer: LeaderAnswer) -> None:
         log = self._disk.logs[key]
         start = log.log_start
         with contextlib.suppress(StorageError):
@@ -196,7 +197,9 @@ class Partitions:
 
     # Leading
 
-    def answer_fetch(self, node: int, index: int, asked: list[tuple[Place, FollowerPosition]]) -> Task[Answers]:
+    def answer_fetch(
+        self, node: int, index: int, asked: list[tuple[TopicPartition, FollowerPosition]]
+    ) -> Task[Answers]:
         own_index, max_bytes = self._manager.applied_index, self._world.random.choice([2, 100, 100])
         watermarks = [(key, self._open[key].high_watermark) for key, _ in asked if key in self._open]
         fetch = ReplicaFetch(node, [(self._open.get(key), at) for key, at in asked], max_bytes, self._world.now)
@@ -209,7 +212,7 @@ class Partitions:
         yield from self._synced.wait_for(lambda: fetch.has_news() or self._has_moved_on(own_index), seconds)
         return fetch.read()
 
-    def write(self, key: Place, batch: NewBatch, acks: str) -> Task[int]:
+    def write(self, key: TopicPartition, batch: NewBatch, acks: str) -> Task[int]:
         """The steps of KafkaBroker.produce, with time passing between them."""
         partition, world = self._leader_partition(key), self._world
         appended = partition.append([Write(*key, batch, acks)], world.now, 0)
@@ -229,7 +232,7 @@ class Partitions:
             self._checker.acknowledged(key, offset, batch)
         return offset
 
-    def read(self, key: Place, offset: int) -> Task[list[Batch]]:
+    def read(self, key: TopicPartition, offset: int) -> Task[list[Batch]]:
         """A consumer's fetch. One from outside the log begins at its nearer end."""
         yield from ()
         partition = self._leader_partition(key)
@@ -240,7 +243,7 @@ class Partitions:
             list[Batch], partition.read(min(max(offset, start), end), 100, 100, local=False, whole=True).batches
         )
 
-    def _leader_partition(self, key: Place) -> Partition:
+    def _leader_partition(self, key: TopicPartition) -> Partition:
         partition = self._open.get(key)
         if partition is None or partition.leadership is None:
             raise MiniKafkaError("NOT_LEADER", f"this broker does not lead {show(key)}")
