@@ -39,7 +39,7 @@ class Figures:
         self._value = self._part("harness").sample_value(100)
 
     def batches(self) -> Speeds:
-        speeds = {}
+        speeds: Speeds = {}
         for protocol, method in (("text", "send"), ("binary", "send"), ("binary", "send_batch")):
             for size, count in _RECORDS.items():
                 system = self._part("contenders").MiniKafka(self._broker.address, protocol, method == "send_batch")
@@ -49,7 +49,7 @@ class Figures:
         return speeds
 
     def lone(self) -> Speeds:
-        speeds = {}
+        speeds: Speeds = {}
         for fsync, broker in (("on", self._broker), ("off", self._unsynced_broker)):
             for protocol in ("text", "binary"):
                 system = self._part("contenders").MiniKafka(broker.address, protocol)
@@ -78,7 +78,7 @@ class Figures:
         }
 
     def kafka(self) -> Speeds:
-        speeds = {}
+        speeds: Speeds = {}
         for stored_as in ("json", "binary") if importlib.util.find_spec("confluent_kafka") else ():
             system = self._part("kafka").ConfluentKafka(self._broker.address, "text", format=stored_as)
             produced, consumed = self._part("versus").rates(system, 100, 40_000)

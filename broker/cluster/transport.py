@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from client.connection import Connection
+from client.cluster.connection import Connection
 
 from broker.cluster.backups import BackupDetector
 from broker.cluster.envelope import make_envelope, may_deliver
