@@ -1,5 +1,6 @@
 """MiniKafkaAdmin: topics, offsets, groups and the cluster. Descriptions are the protocol's reply fields, as dicts."""
 
+import contextlib
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
@@ -13,7 +14,7 @@ from client.process import reset_after_fork
 Moment = int | str | datetime  # epoch milliseconds, ISO 8601 text, or a datetime; UTC where no zone is given
 
 
-class MiniKafkaAdmin:
+class MiniKafkaAdmin(contextlib.AbstractContextManager["MiniKafkaAdmin"]):
     """Creates, describes and deletes topics and groups. Each method waits for its answer, and retries if need be.
 
     A change whose answer was lost is not mistaken for a failure when the retry finds it made. Any thread may use an
@@ -142,9 +143,6 @@ class MiniKafkaAdmin:
     def __del__(self) -> None:
         if hasattr(self, "_metadata"):  # unless the constructor raised
             self.close()
-
-    def __enter__(self) -> "MiniKafkaAdmin":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -46,16 +46,14 @@ class Metadata:
     Any thread may use it. It needs no lock, since a topic's entry is only ever replaced as a whole.
     """
 
-    def __init__(self, network: NetworkClient) -> None:
+    def __init__(self, network: NetworkClient, topics: dict[str, TopicMetadata] | None = None) -> None:
         self.network = network
-        self.topics: dict[str, TopicMetadata] = {}
+        self.topics = topics or {}
         self._refreshes: Counter[str] = Counter()  # for each topic; it decides which broker's turn it is
 
     def fresh(self) -> "Metadata":
         """A copy that knows as much, with connections of its own. It sends nothing."""
-        other = Metadata(self.network.fresh())
-        other.topics = dict(self.topics)
-        return other
+        return Metadata(self.network.fresh(), dict(self.topics))
 
     def leader_of(self, topic: str, partition: int) -> int | None:
         """The leader's node id, by what is known already. This asks nobody."""
@@ -145,9 +143,10 @@ class Metadata:
             try:
                 if leader is None:
                     raise no_leader(topic, partition)
-                args = {"topic": topic, "partition": partition, "time": at}
                 address = self.network.brokers[leader]
-                return self.network.pool.call(address, LONG_TIMEOUT, KafkaCommand.OFFSETS, **args).fields
+                return self.network.pool.call(
+                    address, LONG_TIMEOUT, KafkaCommand.OFFSETS, topic=topic, partition=partition, time=at
+                ).fields
             except MiniKafkaError as error:
                 if error.retriable or error.code in NOT_HEARD_YET:
                     self.refresh(topic)  # which raises if the topic is really gone

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from client.admin import MiniKafkaAdmin
+from client import MiniKafkaAdmin
 from client.console.token_file import read_token_file
 from client.protocol.arguments import Kind
 from storage.tools.progress import StatusLine
@@ -47,13 +47,10 @@ def separator(word: str) -> bytes:
     return b"\t" if word in ("\\t", "tab") else word.encode(errors="surrogateescape")
 
 
-def read_token(options: argparse.Namespace) -> str | None:
-    return None if options.token_file is None else read_token_file(options.token_file)
-
-
 def connecting(options: argparse.Namespace) -> dict[str, Any]:
-    """The arguments that all three clients take."""
-    return {"bootstrap": options.bootstrap, "protocol": options.protocol, "token": read_token(options)}
+    """The arguments that all three clients take, and the shell too."""
+    token = None if options.token_file is None else read_token_file(options.token_file)
+    return {"bootstrap": options.bootstrap, "protocol": options.protocol, "token": token}
 
 
 def open_admin(options: argparse.Namespace) -> MiniKafkaAdmin:

@@ -7,12 +7,9 @@ import re
 import signal
 import sys
 
-from client.cluster import TopicPartition
+from client import ConsumerRecord, MiniKafkaConsumer, MiniKafkaError, TopicPartition
 from client.commands import NUMBER, POSITIVE
 from client.console.common import ConsoleError, Progress, connecting, inform, separator, typed
-from client.consumer import MiniKafkaConsumer
-from client.consumer.partition_state import ConsumerRecord
-from client.errors import MiniKafkaError
 from storage.formats.record_json import bytes_field, dumps
 
 _POLL_RECORDS = 5000

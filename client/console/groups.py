@@ -2,8 +2,7 @@
 
 import argparse
 
-from client.admin import MiniKafkaAdmin
-from client.cluster import TopicPartition
+from client import MiniKafkaAdmin, TopicPartition
 from client.commands import NUMBER
 from client.console.common import ConsoleError, add_actions, print_names, print_table, typed
 from client.protocol.arguments import Number, Time

@@ -62,10 +62,7 @@ def _as_utf8(chunks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
     if encoding is None or detected == "utf-8-sig":
         yield from chain([start], chunks)
         return
-    decoder = codecs.getincrementaldecoder(encoding)()
     try:
-        for chunk in chain([start], chunks):
-            yield decoder.decode(chunk).encode()
-        yield decoder.decode(b"", final=True).encode()
+        yield from map(str.encode, codecs.iterdecode(chain([start], chunks), encoding))
     except UnicodeError as error:
         raise ConsoleError(f"the input is not valid {encoding} ({error}); name its encoding with --encoding") from None

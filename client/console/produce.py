@@ -7,12 +7,11 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+from client import MiniKafkaProducer, Receipts
 from client.commands import NUMBER
 from client.console.common import ConsoleError, Progress, connecting, counted, inform, separator, typed
 from client.console.lines import read_chunks, read_lines
 from client.errors import MiniKafkaError, quoted
-from client.producer import MiniKafkaProducer
-from client.producer.receipts import Receipts
 
 
 def configure(parser: argparse.ArgumentParser, shared: argparse.ArgumentParser) -> None:
@@ -45,8 +44,7 @@ def produce(options: argparse.Namespace) -> None:
             inform("Type a record a line. End with Ctrl-D (on Windows, Ctrl-Z and Enter).")
         tally = Tally(Progress("sent", wanted=not typing))
         try:
-            lines = read_lines(read_chunks(source), options.encoding)
-            for numbers, records in _records(lines, options):
+            for numbers, records in _records(source, options):
                 tally.add(numbers, producer.send_batch(options.topic, records, partition=options.partition))
                 tally.collect(wait=typing)
                 if tally.failure:
@@ -69,14 +67,12 @@ def _open(path: str) -> contextlib.AbstractContextManager[Any]:
         raise ConsoleError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _records(
-    groups: Iterator[list[bytes]], options: argparse.Namespace
-) -> Iterator[tuple[list[int], list[tuple[bytes | None, bytes]]]]:
-    """For each group of lines: the numbers of those that make records, and those records."""
+def _records(source: Any, options: argparse.Namespace) -> Iterator[tuple[list[int], list[tuple[bytes | None, bytes]]]]:
+    """For each group of lines that is read: the numbers of those that make records, and those records."""
     split_at = options.key_separator
     number = 0
     warned = False
-    for lines in groups:
+    for lines in read_lines(read_chunks(source), options.encoding):
         numbers: list[int] = []
         records: list[tuple[bytes | None, bytes]] = []
         for line in lines:

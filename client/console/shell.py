@@ -2,18 +2,16 @@
 
 import argparse
 import contextlib
-import importlib
 import sys
 from collections.abc import Iterator
 from itertools import chain
 
+from client import KafkaCommand, MiniKafkaError
 from client.cluster.connection import Connection
 from client.cluster.network_client import LONG_TIMEOUT, REQUEST_TIMEOUT
 from client.cluster.pool import parse_addresses
-from client.commands import KafkaCommand
-from client.console.common import ConsoleError, inform, read_token
+from client.console.common import ConsoleError, connecting, inform
 from client.console.lines import MAX_LINE_BYTES, read_chunks, read_lines
-from client.errors import MiniKafkaError
 from client.protocol.messages import BadRequest, Reply, Request
 from client.protocol.text_codec import TextCodec
 
@@ -23,10 +21,9 @@ def configure(parser: argparse.ArgumentParser, shared: argparse.ArgumentParser) 
 
 
 def run_shell(options: argparse.Namespace) -> None:
-    shell = Shell(options)
     codec = TextCodec(MAX_LINE_BYTES)  # the broker's own, so that the shell reads and prints just as the broker does
     typing = sys.stdin.isatty()
-    try:
+    with contextlib.closing(Shell(**connecting(options))) as shell:
         shell.connect()
         for line in _typed_lines() if typing else chain.from_iterable(read_lines(read_chunks(sys.stdin.buffer))):
             codec.feed(line + b"\n")
@@ -45,17 +42,15 @@ def run_shell(options: argparse.Namespace) -> None:
                 sys.stdout.buffer.flush()
             if isinstance(event, Request) and event.command is KafkaCommand.QUIT:
                 return
-    finally:
-        shell.disconnect()
 
 
 class Shell:
     """One connection, as netcat has: a member that joins on it lasts as long as it does, and NOT_LEADER is shown."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
-        self._addresses = parse_addresses(options.bootstrap)
-        self._protocol = options.protocol
-        self._token = read_token(options)
+    def __init__(self, bootstrap: str, protocol: str, token: str | None) -> None:
+        self._addresses = parse_addresses(bootstrap)
+        self._protocol = protocol
+        self._token = token
         self._connection: Connection | None = None
 
     def connect(self) -> Connection:
@@ -63,7 +58,7 @@ class Shell:
         if self._connection is not None:
             if not self._connection.is_stale():
                 return self._connection
-            self.disconnect()
+            self.close()
             inform("the broker closed the connection; making a new one")
         failures = []
         for address in self._addresses:
@@ -76,7 +71,7 @@ class Shell:
                 failures.append(f"{address} ({error.strerror or error})")
         raise ConsoleError(f"no broker at {', '.join(failures)}; start one with `python3 -m broker`")
 
-    def disconnect(self) -> None:
+    def close(self) -> None:
         if self._connection is not None:
             self._connection.close()
         self._connection = None
@@ -89,7 +84,7 @@ class Shell:
         except MiniKafkaError as error:
             return error
         except (OSError, ConsoleError, KeyboardInterrupt) as error:
-            self.disconnect()
+            self.close()
             if not typing:
                 raise
             inform(f"no reply: {str(error) or 'interrupted'}. The next command makes a new connection.")
@@ -98,7 +93,7 @@ class Shell:
 
 def _typed_lines() -> Iterator[bytes]:
     with contextlib.suppress(ImportError):
-        importlib.import_module("readline")  # loading it is what gives input() history and line editing
+        import readline  # noqa: F401 (loading it is what gives input() history and line editing)
     inform("Connected. Type HELP for the commands, and QUIT to leave.")
     while True:
         try:

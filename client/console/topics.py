@@ -2,10 +2,9 @@
 
 import argparse
 
-from client.admin import MiniKafkaAdmin
+from client import MiniKafkaAdmin, MiniKafkaError
 from client.commands import POSITIVE, KafkaCommand
 from client.console.common import add_actions, counted, inform, open_admin, print_names, print_table, typed
-from client.errors import MiniKafkaError
 from storage.formats.record_json import dumps
 
 _SETTINGS = {name: option for name, option in KafkaCommand.CREATE_TOPIC.options.items() if name != "ticket"}

@@ -18,7 +18,7 @@ from client.process import deadline_after, held_here, reset_after_fork
 from storage.record import MAX_NUMBER
 
 
-class MiniKafkaConsumer:
+class MiniKafkaConsumer(contextlib.AbstractContextManager["MiniKafkaConsumer"]):
     """Reads partitions, by itself or as a member of a group.
 
     `poll` hands over each partition's records in order, and a position moves only past records that it has returned.
@@ -322,9 +322,6 @@ class MiniKafkaConsumer:
             raise closed_error()
         if self._coordinator is not None:
             self._coordinator.check_not_fenced()
-
-    def __enter__(self) -> "MiniKafkaConsumer":
-        return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         self.close(commit=kind is None)  # after an exception, the last records may not have been dealt with

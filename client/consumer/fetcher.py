@@ -59,8 +59,7 @@ class Fetcher:
             self._max_bytes = _FIRST_FETCH_BYTES
 
     def _run(self) -> None:
-        while request := self._next_request():
-            positions, wait_ms = request
+        for positions, wait_ms in iter(self._next_request, None):
             try:
                 answer: Reply | MiniKafkaError | None = self._fetch(positions, wait_ms)
             except MiniKafkaError as error:

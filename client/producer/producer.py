@@ -1,5 +1,6 @@
 """MiniKafkaProducer, the class that programs call to write records."""
 
+import contextlib
 import math
 import threading
 from bisect import bisect_right
@@ -19,7 +20,7 @@ from client.producer.sender_pool import SenderPool
 from storage.record import MAX_BATCH_RECORDS, MAX_NUMBER, Headers, headers_size
 
 
-class MiniKafkaProducer:
+class MiniKafkaProducer(contextlib.AbstractContextManager["MiniKafkaProducer"]):
     """Writes records to topics. Those that one thread sends to one partition are stored in that order, each once.
 
     No failure is silent: it is raised by the record's `result()`, or else by the next `flush` or `close`.
@@ -199,9 +200,6 @@ class MiniKafkaProducer:
     def __del__(self) -> None:
         if hasattr(self, "_senders"):  # unless the constructor raised
             self._senders.abandon()
-
-    def __enter__(self) -> "MiniKafkaProducer":
-        return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         self.close(2.0 if kind is KeyboardInterrupt else None)  # Ctrl-C should not wait a minute for a dead broker

@@ -32,22 +32,19 @@ class WebRequest:
 
 
 class LineReader:
-    """Cuts one connection's bytes into lines.
+    """Cuts one connection's bytes into lines: add them to `chunks`, and ask for the `next_line`.
 
     It gives the same results however the bytes were split on their way. It does not keep a line that has grown past
     the limit, so an endless one cannot fill the memory. Only the connection's thread uses it.
     """
 
     def __init__(self) -> None:
-        self._chunks: deque[bytes] = deque()  # received, and not yet looked at
+        self.chunks: deque[bytes] = deque()  # received, and not yet looked at. An empty one ends the input.
         self._ready: deque[bytes | BadRequest | Raw | Close] = deque()  # for `next_line` to return, in order
         self._partial = bytearray()  # the line whose end has not come yet
         self._partial_command = b""  # likewise, a telnet command
         self._discarding = False  # whether we are in the rest of a line that has been dealt with already
         self._after_return = False  # whether the last byte was a CR
-
-    def feed(self, data: bytes | memoryview) -> None:
-        self._chunks.append(bytes(data))
 
     def next_line(self, limit: int) -> bytes | BadRequest | Raw | Close | WebRequest | None:
         """The next line without its LF, or whatever else the input calls for first. None if that takes more bytes."""
@@ -57,9 +54,9 @@ class LineReader:
                 self._ready.append(bytes(self._partial))
                 self._partial.clear()
                 self._discarding = True
-            elif not self._chunks:
+            elif not self.chunks:
                 return None
-            elif not (chunk := self._chunks.popleft()):
+            elif not (chunk := self.chunks.popleft()):
                 self._end_input()
             elif IAC in chunk or self._partial_command:
                 self._add_telnet(self._partial_command + chunk)

@@ -32,14 +32,14 @@ class TextCodec:
     def feed(self, data: bytes | memoryview) -> None:
         """Take a copy of received bytes. No bytes mean the end of input."""
         if not self._closed:
-            self._lines.feed(data)
+            self._lines.chunks.append(bytes(data))
 
     def next_event(self) -> Decoded | None:
         """What the bytes so far call for next, or None if that takes more bytes."""
         while not self._closed:
             line = self._lines.next_line(self.max_request_bytes)
             if isinstance(line, bytes):
-                if (request := parse_plain_produce(line)) is not None:
+                if line.startswith(b"PRODUCE ") and (request := parse_plain_produce(line)) is not None:
                     return request
                 try:
                     if (text := clean_line(line)) is not None:

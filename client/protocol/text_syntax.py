@@ -54,30 +54,22 @@ def parse_request(line: str) -> Request:
     command = BY_NAME.get(first[1].upper())
     if command is None:
         raise unknown_command(first[1])
-    try:
-        read = _read_words if command.rest is None else _read_words_then_rest
-        given = read(command, line, first.end())
-    except _UsageError as problem:
-        raise command.misuse(*problem.args) from None
-    return Request(command, command.complete(given))
+    read = _read_words if command.rest is None else _read_words_then_rest
+    return Request(command, command.complete(read(command, line, first.end())))
 
 
-class _UsageError(Exception):
-    """A mistake that the command's usage line helps with. `parse_request` adds that line."""
-
-
-def _read_value(argument: Argument, line: str, position: int) -> tuple[Any, int]:
+def _read_value(command: KafkaCommand, argument: Argument, line: str, position: int) -> tuple[Any, int]:
     """The value of the argument that starts at `position`, and where the next word starts."""
     if argument.kind is RECORDS:
-        return _read_records(line[position:]), len(line)
+        return _read_records(command, line[position:]), len(line)
     is_rest = argument.form is Form.REST
     if argument.kind is BYTES:
-        return _read_last_bytes(line, position) if is_rest else _read_bytes(argument.name, line, position)
+        return _read_last_bytes(line, position) if is_rest else _read_bytes(command, argument.name, line, position)
     match = _all_at(line, position) if is_rest else _word_at(line, position)
     try:
         return argument.check(match[1], typed=True), match.end()
     except MiniKafkaError as error:
-        raise _UsageError(error.message, error.code) from None
+        raise command.misuse(error.message, error.code) from None
 
 
 def _read_words(command: KafkaCommand, line: str, position: int) -> dict[str, Any]:
@@ -92,10 +84,10 @@ def _read_words(command: KafkaCommand, line: str, position: int) -> dict[str, An
             argument = command.argument(name.lower())
             position += len(name) + 1
         if argument is None:
-            raise _UsageError(f"{quoted(word)} is one argument too many")
+            raise command.misuse(f"{quoted(word)} is one argument too many")
         if argument.name in given:
-            raise _UsageError(f"{argument.name} is given twice")
-        given[argument.name], position = _read_value(argument, line, position)
+            raise command.misuse(f"{argument.name} is given twice")
+        given[argument.name], position = _read_value(command, argument, line, position)
     return given
 
 
@@ -107,12 +99,12 @@ def _read_words_then_rest(command: KafkaCommand, line: str, position: int) -> di
     given: dict[str, Any] = {}
     for argument in command.positional:
         if position < len(line):
-            given[argument.name], position = _read_value(argument, line, position)
+            given[argument.name], position = _read_value(command, argument, line, position)
     if command.options:
         options, position = _read_options(command, line, position)
         given |= options
     if command.rest is not None and position < len(line):
-        given[command.rest.name], _ = _read_value(command.rest, line, position)
+        given[command.rest.name], _ = _read_value(command, command.rest, line, position)
     return given
 
 
@@ -127,23 +119,25 @@ def _read_options(command: KafkaCommand, line: str, position: int) -> tuple[dict
             if command.rest is not None and command.rest.kind is BYTES:
                 break  # x=1 is a fine value
             command.argument(name)  # raises if there is no such argument at all
-            raise _UsageError(f"{name} goes by its place, without {name}=")
+            raise command.misuse(f"{name} goes by its place, without {name}=")
         if name in given:
-            raise _UsageError(f"{name}= is given twice; put -- before a value that starts like an option")
-        given[name], position = _read_value(command.options[name], line, match.end())
+            raise command.misuse(f"{name}= is given twice; put -- before a value that starts like an option")
+        given[name], position = _read_value(command, command.options[name], line, match.end())
     return given, position
 
 
-def _read_bytes(name: str, line: str, position: int) -> tuple[bytes, int]:
+def _read_bytes(command: KafkaCommand, name: str, line: str, position: int) -> tuple[bytes, int]:
     """A word or a JSON string, and where the next word starts."""
     word = _word_at(line, position)
     if not word[1]:
-        raise _UsageError(f'{name}= needs a word right after it; an empty one is {name}=""')
+        raise command.misuse(f'{name}= needs a word right after it; an empty one is {name}=""')
     if word[1][0] != '"':
         return word[1].encode(), word.end()
     text, end = _json_string_at(line, position)
     if text is None or line[end : end + 1] not in " \t":
-        raise _UsageError(f'{name}= starts with a quote, so it must be one whole JSON string, like {name}="two words"')
+        raise command.misuse(
+            f'{name}= starts with a quote, so it must be one whole JSON string, like {name}="two words"'
+        )
     return _utf8(text), _word_at(line, end).end()
 
 
@@ -171,16 +165,16 @@ def _utf8(text: str) -> bytes:
         raise bad_request("the JSON string has half a surrogate pair; write both halves, or the character") from None
 
 
-def _read_records(text: str) -> Records:
+def _read_records(command: KafkaCommand, text: str) -> Records:
     check_json_size(text)
     try:
         items = loads(text)
         if not isinstance(items, list) or not items:
-            raise _UsageError("the records must be a JSON array of one or more objects")
+            raise command.misuse("the records must be a JSON array of one or more objects")
         check_batch_size(len(items))
         return records_from_json(items)
     except InvalidRecordError as error:
-        raise _UsageError(f"nothing was written: {error}") from None
+        raise command.misuse(f"nothing was written: {error}") from None
 
 
 def check_json_size(text: str) -> None:
