@@ -23,8 +23,7 @@ from broker.cli.options import (
 )
 from broker.cli.stop_request import StopRequest
 from broker.config import BrokerConfig
-from client.commands import KafkaCommand
-from client.errors import MiniKafkaError
+from client import KafkaCommand, MiniKafkaError
 from storage import StorageError
 from storage.data_directory import OWN_DIRECTORY, DirectoryLock
 from storage.disk import Disk

@@ -14,9 +14,8 @@ from typing import Any
 
 from broker.cli.output import decode_event
 from broker.runtime.threads import after, remaining
+from client import KafkaCommand, MiniKafkaError
 from client.cluster.connection import Connection
-from client.commands import KafkaCommand
-from client.errors import MiniKafkaError
 from storage.events import Event
 
 HOST = "127.0.0.1"

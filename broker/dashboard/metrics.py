@@ -1,6 +1,6 @@
 """/metrics, in Prometheus's text format. Each node reports only itself, so a sum over nodes counts nothing twice."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import accumulate
 
 from broker.broker import KafkaBroker
@@ -26,62 +26,68 @@ _BOUNDS = {
 
 
 def render(broker: KafkaBroker) -> str:
-    return "".join(f"{line}\n" for part in (_traffic, _raft, _partitions, _lag) for line in part(broker))
+    return "".join([*_traffic(broker), *_raft(broker), *_partitions(broker), _lag(broker)])
 
 
-def _family(name: str, kind: str, meaning: str, samples: Iterable[tuple[str, float]]) -> Iterator[str]:
+def _family(name: str, kind: str, meaning: str, samples: Iterable[tuple[str, float]]) -> str:
     """A sample is what follows the name, and a value. Labels need no escaping: names are only A-Z a-z 0-9 . _ -"""
-    yield f"# HELP minikafka_{name} {meaning}"
-    yield f"# TYPE minikafka_{name} {kind}"
-    for labels, value in samples:
-        yield f"minikafka_{name}{labels} {value}"
+    heading = f"# HELP minikafka_{name} {meaning}\n# TYPE minikafka_{name} {kind}\n"
+    return heading + "".join(f"minikafka_{name}{labels} {value}\n" for labels, value in samples)
 
 
-def _gauge(name: str, meaning: str, value: float) -> Iterator[str]:
+def _gauge(name: str, meaning: str, value: float) -> str:
     return _family(name, "gauge", meaning, [("", value)])
 
 
-def _traffic(broker: KafkaBroker) -> Iterator[str]:
+def _traffic(broker: KafkaBroker) -> list[str]:
     counts = broker.metrics.read()
-    for name, meaning in _COUNTERS.items():
-        yield from _family(f"{name}_total", "counter", meaning, [("", counts[name])])
-    yield from _gauge("connections", "Open connections from clients.", counts["connections"])
-    yield from _gauge("uptime_seconds", "Time since this broker started.", counts["uptime_ms"] / 1000)
     buckets, seconds = broker.metrics.read_latency()
     edges = [f'_bucket{{le="{edge}"}}' for edge in (*LATENCY_BOUNDS, "+Inf")]
     samples = [*zip(edges, accumulate(buckets)), ("_sum", seconds), ("_count", sum(buckets))]
-    yield from _family("request_duration_seconds", "histogram", "Time to answer a request, long polls apart.", samples)
+    return [
+        *(_family(f"{name}_total", "counter", meaning, [("", counts[name])]) for name, meaning in _COUNTERS.items()),
+        _gauge("connections", "Open connections from clients.", counts["connections"]),
+        _gauge("uptime_seconds", "Time since this broker started.", counts["uptime_ms"] / 1000),
+        _family("request_duration_seconds", "histogram", "Time to answer a request, long polls apart.", samples),
+    ]
 
 
-def _raft(broker: KafkaBroker) -> Iterator[str]:
+def _raft(broker: KafkaBroker) -> list[str]:
     status = broker.raft.status()
-    yield from _gauge("raft_term", "This node's Raft term.", status.term)
-    yield from _gauge("raft_commit_index", "The last Raft entry known to be committed.", status.commit_index)
-    yield from _gauge("raft_last_index", "The last entry in this node's Raft log.", status.last_index)
-    yield from _gauge("controller", "1 if this node leads Raft, else 0.", int(status.leader == status.node_id))
+    return [
+        _gauge("raft_term", "This node's Raft term.", status.term),
+        _gauge("raft_commit_index", "The last Raft entry known to be committed.", status.commit_index),
+        _gauge("raft_last_index", "The last entry in this node's Raft log.", status.last_index),
+        _gauge("controller", "1 if this node leads Raft, else 0.", int(status.leader == status.node_id)),
+    ]
 
 
 def _labels(replica: Partition, more: str = "") -> str:
     return f'{{{more}topic="{replica.topic.name}",partition="{replica.number}"}}'
 
 
-def _partitions(broker: KafkaBroker) -> Iterator[str]:
+def _partitions(broker: KafkaBroker) -> list[str]:
     replicas = {_labels(replica): replica for replica in broker.replica_manager.all()}
     known = {labels: replica.bounds() for labels, replica in replicas.items() if replica.log is not None}
-    for name, meaning in _BOUNDS.items():
-        yield from _family(f"partition_{name}", "gauge", meaning, ((key, getattr(known[key], name)) for key in known))
     led = {labels: role.state for labels, replica in replicas.items() if (role := replica.leadership)}
-    leading = ((labels, int(labels in led)) for labels in replicas)
-    yield from _family("partition_leader", "gauge", "1 if this node leads the partition, else 0.", leading)
-    in_sync = ((labels, len(state.isr)) for labels, state in led.items())
-    yield from _family("partition_in_sync_replicas", "gauge", "The size of the ISR, from the leader.", in_sync)
+    leading = [(labels, int(labels in led)) for labels in replicas]
+    in_sync = [(labels, len(state.isr)) for labels, state in led.items()]
     short = sum(len(state.isr) < len(state.replicas) for state in led.values())
-    yield from _gauge("under_replicated_partitions", "Partitions led here that have a replica out of sync.", short)
     damaged = sum(replica.problem is not None for replica in replicas.values())
-    yield from _gauge("damaged_partitions", "Replicas here that are damaged or cannot be written.", damaged)
+    bounds = [
+        _family(f"partition_{name}", "gauge", meaning, [(labels, getattr(known[labels], name)) for labels in known])
+        for name, meaning in _BOUNDS.items()
+    ]
+    return [
+        *bounds,
+        _family("partition_leader", "gauge", "1 if this node leads the partition, else 0.", leading),
+        _family("partition_in_sync_replicas", "gauge", "The size of the ISR, from the leader.", in_sync),
+        _gauge("under_replicated_partitions", "Partitions led here that have a replica out of sync.", short),
+        _gauge("damaged_partitions", "Replicas here that are damaged or cannot be written.", damaged),
+    ]
 
 
-def _lag(broker: KafkaBroker) -> Iterator[str]:
+def _lag(broker: KafkaBroker) -> str:
     led = {(one.topic.name, one.number): one for one in broker.replica_manager.all() if one.knows_high_watermark()}
     _topics, groups = copy_metadata(broker)
     samples = [

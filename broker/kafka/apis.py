@@ -25,6 +25,8 @@ from broker.kafka.layout import (
 
 
 class Api(NamedTuple):
+    """One kind of request, served in versions `oldest` to `newest`. It never changes, so any thread may use it."""
+
     name: str
     key: int
     oldest: int
@@ -93,12 +95,12 @@ _ALL = [
                                            isr=Array(INT32))))),
     Api("OffsetCommit", 8, 2, 3,
         Struct(group=STRING, generation=INT32, member=STRING, retention_ms=_UNKNOWN,
-               topics=_by_topic(offset=INT64, note=_text())),
+               topics=_by_topic(offset=INT64, metadata=_text())),
         Struct(throttle_ms=_throttle(3), topics=_by_topic(error=_ERROR))),
     Api("OffsetFetch", 9, 1, 3,
         Struct(group=STRING, topics=Array(_PARTITION_LISTS.item, nullable=True)),
         Struct(throttle_ms=_throttle(3),
-               topics=_by_topic(offset=_UNKNOWN, note=Default(NULLABLE_STRING, ""), error=_ERROR),
+               topics=_by_topic(offset=_UNKNOWN, metadata=Default(NULLABLE_STRING, ""), error=_ERROR),
                error=Default(INT16, 0, since=2))),
     Api("FindCoordinator", 10, 0, 1,
         Struct(name=STRING, name_type=Default(INT8, 0, since=1)),
@@ -139,7 +141,7 @@ _ALL = [
         Struct(error=_ERROR, apis=rows(key=INT16, oldest=INT16, newest=INT16), throttle_ms=_throttle(1))),
     Api("CreateTopics", 19, 2, 4,
         Struct(topics=rows(topic=STRING, partitions=INT32, replicas=INT16,
-                           placement=Default(rows(partition=INT32, nodes=Array(INT32)), ()),
+                           assignments=Default(rows(partition=INT32, nodes=Array(INT32)), ()),
                            configs=Default(rows(name=STRING, value=NULLABLE_STRING), ())),
                timeout_ms=INT32, validate_only=BOOL),
         Struct(throttle_ms=_throttle(), topics=rows(topic=STRING, error=_ERROR, message=_text()))),
@@ -161,14 +163,15 @@ _ALL = [
         Struct(credentials=BYTES),
         Struct(error=_ERROR, message=_text(), challenge=Default(BYTES, b""), lifetime_ms=Default(INT64, 0, since=1))),
     Api("CreatePartitions", 37, 0, 1,
-        Struct(topics=rows(topic=STRING, total=INT32, placement=Default(Array(Array(INT32), nullable=True), None)),
+        Struct(topics=rows(topic=STRING, total=INT32, assignments=Default(Array(Array(INT32), nullable=True), None)),
                timeout_ms=INT32, validate_only=BOOL),
         Struct(throttle_ms=_throttle(), topics=rows(topic=STRING, error=_ERROR, message=_text()))),
     Api("DeleteGroups", 42, 0, 1,
         Struct(groups=Array(STRING)),
         Struct(throttle_ms=_throttle(), groups=rows(group=STRING, error=_ERROR))),
-    # Offered only to be refused: without it, librdkafka with group.protocol=consumer waits for ever, in silence. The
-    # request is not read. In a flexible response, a zero byte is a null string or an empty list of tagged fields.
+    # This one always gets an error. It is listed because otherwise librdkafka with group.protocol=consumer waits for
+    # ever and reports nothing. The request is not read. The response is a flexible one, in which a zero byte is a null
+    # string or an empty list of tagged fields.
     Api("ConsumerGroupHeartbeat", 68, 0, 1,
         Struct(),
         Struct(header_tags=_ZERO, throttle_ms=_throttle(), error=_ERROR, no_message=_ZERO, no_member=_ZERO,

@@ -30,13 +30,16 @@ _CODEC_BITS, _TRANSACTION_BITS = 0x07, 0x30
 _GZIP = 1
 _CODECS = {2: "snappy", 3: "lz4", 4: "zstd"}
 _MAX_DELTA = 2**31 - 1
-_RECORDS_A_BATCH = 4096  # on the way out
-_HEADER_COST = 8  # as in the record size limit
+_RECORDS_A_BATCH = 4096  # the most in one batch of a Fetch response
+_HEADER_COST = 8  # bytes that each header counts for, as it does in the limit on a record's size
 
 
 @dataclass
 class Allowance:
-    """What one request may still unpack to. It is shared by the request's batches, or many small ones would add up."""
+    """How many more bytes one Produce request may unpack to. Only its connection's thread uses it.
+
+    All the request's batches share one. With a limit for each batch, many small batches could still fill the memory.
+    """
 
     size: int
 
@@ -80,7 +83,7 @@ def decode_batch(data: bytes, allowance: Allowance) -> tuple[Records, Origin]:
 
 
 def is_compressed(data: bytes) -> bool:
-    """Told from the header alone, without checking anything."""
+    """Whether the batch's header names a codec. The batch is not checked."""
     return len(data) >= _HEADER_SIZE and bool(_CHECKED.unpack_from(data, _FRONT.size)[0] & _CODEC_BITS)
 
 
@@ -194,7 +197,10 @@ def _read_headers(data: bytes, at: int, allowance: Allowance) -> tuple[Headers, 
 
 
 class _Varints(dict[int, bytes]):
-    """`_VARINT[n]` is the varint of n. The small ones are worked out only once."""
+    """`_VARINT[n]` is the varint of n. The small ones are worked out only once.
+
+    All connections' threads share it without a lock: two that work out the same number store the same bytes.
+    """
 
     def __missing__(self, number: int) -> bytes:
         rest, encoded = (number << 1) ^ (number >> 63), bytearray()
@@ -210,8 +216,12 @@ class _Varints(dict[int, bytes]):
 _VARINT = _Varints()
 
 
-def encode_batches(stored: Sequence[StoredBatch], wanted: range, limit: int, owed: int) -> tuple[bytes, Sequence[int]]:
-    """The records with `wanted` offsets that fit in `limit` bytes, and their offsets. Those before `owed` always fit.
+def encode_batches(
+    stored: Sequence[StoredBatch], wanted: range, limit: int, at_least_to: int
+) -> tuple[bytes, Sequence[int]]:
+    """The records with `wanted` offsets that fit in `limit` bytes, and their offsets.
+
+    Wanted records before the offset `at_least_to` are included even if they exceed the limit.
 
     The stored batches are merged, so that a log written a record at a time does not cost a header and a checksum each.
     """
@@ -230,7 +240,7 @@ def encode_batches(stored: Sequence[StoredBatch], wanted: range, limit: int, owe
         stop = min(last, start + _RECORDS_A_BATCH, bisect_right(offsets, offsets[start] + _MAX_DELTA))
         records = _encode_records(offsets[start:stop], timestamps[start:stop], contents[start:stop])
         fitting = bisect_right(list(accumulate(map(len, records))), limit - _HEADER_SIZE)
-        if count := max(fitting, bisect_left(offsets, owed, start, stop) - start):
+        if count := max(fitting, bisect_left(offsets, at_least_to, start, stop) - start):
             end = start + count
             parts.append(_wrap(records[:count], offsets[start], offsets[end - 1], timestamps[start:end]))
             start, limit = end, limit - len(parts[-1])

@@ -18,7 +18,7 @@ _LIMIT_WITHOUT_TOKEN = 64 << 10
 
 
 class KafkaRequest(NamedTuple):
-    """One decoded request. `fields` is None if it is an ApiVersions that is newer than ours."""
+    """One decoded request, on its connection's thread. `fields` is None for an ApiVersions that is newer than ours."""
 
     session: KafkaSession
     api: Api
@@ -26,7 +26,7 @@ class KafkaRequest(NamedTuple):
     correlation: int
     client: str
     fields: Message | None
-    shares_fsync: bool  # it is a Produce, and may be answered together with its neighbours
+    shares_fsync: bool  # it is a Produce that may be written together with those just before and after it
 
 
 class KafkaCodec:
@@ -35,7 +35,7 @@ class KafkaCodec:
     def __init__(self, session: KafkaSession) -> None:
         self.max_request_bytes = session.broker.config.max_request_bytes
         self._session = session
-        self._received = bytearray()  # grows as bytes come, never by what a request says that its size is
+        self._received = bytearray()  # grows only as bytes arrive, so a false size in a request costs no memory
         self._ended = False
         self._compressed_turns = itertools.cycle([True, True, False])
 
@@ -78,7 +78,10 @@ class KafkaCodec:
         return KafkaRequest(self._session, api, version, header["correlation"], client, fields, shares_fsync)
 
     def _fits_in_memory(self, produce: Message) -> bool:
-        """A small compressed request may unpack to the limit of a whole one, so only a few are held at a time."""
+        """Whether this Produce may be held in memory with others, to share their fsync.
+
+        A small compressed request can unpack to --max-request-bytes, so every third one is written by itself.
+        """
         batches = [part["records"] or b"" for topic in produce["topics"] for part in topic["partitions"]]
         return not any(map(is_compressed, batches)) or next(self._compressed_turns)
 

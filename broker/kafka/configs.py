@@ -24,7 +24,7 @@ _SET_FOR_TOPIC, _SET_AT_START, _DEFAULT = 1, 4, 5  # where a value came from
 
 
 def topic_options(configs: list[Message]) -> Fields:
-    """CREATE_TOPIC's options. A setting that we lack is refused: to ignore it would be to promise what is not done."""
+    """CREATE_TOPIC's options. A setting that we lack is an error, or the client would believe that it applies."""
     options, given = {}, {config["name"]: config["value"] for config in configs}
     both = {word.strip() for word in (given.get("cleanup.policy") or "").split(",")} == {"compact", "delete"}
     if both:

@@ -31,7 +31,7 @@ def crc32c_by_table(data: bytes, remainder: int = _ONES) -> int:
 def crc32c(data: bytes) -> int:
     """Halve the message again and again, without changing its remainder.
 
-    A message is head * x^n + tail. Putting (x^n mod the polynomial) in the place of x^n changes no remainder, and makes
+    A message is head * x^n + tail. Replacing x^n by (x^n mod the polynomial) changes no remainder, and makes
     the product short enough to be added into the tail. To multiply is to shift, and to add is to XOR.
     """
     size = len(data)

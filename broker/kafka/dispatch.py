@@ -12,7 +12,9 @@ from client.protocol.messages import Raw
 
 def dispatch_kafka(request: KafkaRequest) -> Outcome:
     session, broker = request.session, request.session.broker
-    if request.fields is None:  # clients open with their newest ApiVersions, and expect to be told ours in version 0
+    if request.fields is None:
+        # A client opens with the newest ApiVersions that it knows. If that is too new for us, it expects an error in
+        # version 0, with the versions that we do have.
         versions = handshake.api_versions(session) | {"error": Code.UNSUPPORTED_VERSION}
         return _encode(request._replace(version=0), versions)
     session.version = request.version

@@ -14,6 +14,8 @@ _LONGEST_MESSAGE = 1000
 
 
 class Code(IntEnum):
+    """The error codes that this broker sends, with Kafka's names and numbers. Constants, for any thread."""
+
     UNKNOWN_SERVER_ERROR = -1
     OFFSET_OUT_OF_RANGE = 1
     CORRUPT_MESSAGE = 2
@@ -71,7 +73,7 @@ class UnsupportedError(KafkaError):
 
 
 def no_transactions() -> UnsupportedError:
-    """Of Kafka's errors about transactions, this is the one at which every client gives up at once."""
+    """Kafka has several errors about transactions. This one makes every client give up at once, and not retry."""
     message = "this broker has no transactions; remove the client's transactional.id"
     return UnsupportedError(Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, message)
 
@@ -102,7 +104,7 @@ CHANGING_TOPICS = _ANYWHERE | {
 CREATING_BY_USE = CHANGING_TOPICS | {
     "NO_CONTROLLER": Code.LEADER_NOT_AVAILABLE,
     "OUTCOME_UNKNOWN": Code.LEADER_NOT_AVAILABLE,
-    "TOPIC_EXISTS": Code.INVALID_TOPIC_EXCEPTION,  # in another letter case
+    "TOPIC_EXISTS": Code.INVALID_TOPIC_EXCEPTION,  # a topic exists whose name differs only in letter case
 }
 IN_GROUPS = _ANYWHERE | {
     "NO_CONTROLLER": Code.NOT_COORDINATOR,
@@ -115,7 +117,8 @@ IN_GROUPS = _ANYWHERE | {
     "STALE_GENERATION": Code.ILLEGAL_GENERATION,
     "NOT_OWNER": Code.REBALANCE_IN_PROGRESS,
 }
-JOINING = IN_GROUPS | {"UNKNOWN_TOPIC": Code.REBALANCE_IN_PROGRESS}  # deleted in mid-join; the next try leaves it out
+# A topic that is unknown here was deleted during the join. The client joins again, and that join leaves the topic out.
+JOINING = IN_GROUPS | {"UNKNOWN_TOPIC": Code.REBALANCE_IN_PROGRESS}
 COMMITTING = IN_GROUPS | {"GROUP_NOT_EMPTY": Code.UNKNOWN_MEMBER_ID, "TOO_LARGE": Code.INVALID_COMMIT_OFFSET_SIZE}
 
 

@@ -20,86 +20,89 @@ from storage.record import MAX_BATCH_RECORDS
 
 _LATEST = -1
 _EARLIEST = -2
-_HANG_UP_CHECK = 1.0
+_HANG_UP_CHECK = 1.0  # seconds between looks, during a long poll, at whether the client has gone
 
 
 @dataclass
 class _PartitionData:
-    """One partition of a response, as far as it has been read."""
+    """One partition of a response, as far as it has been read. Only its connection's thread uses it."""
 
     topic: str
     partition: int
     offset: int
-    room: int
+    bytes_left: int  # of this partition's own limit
     parts: list[bytes] = field(default_factory=list)
     high_watermark: int = -1
     error: MiniKafkaError | None = None
 
 
+@dataclass
 class _FetchResponse:
-    """A response that is being filled, on its connection's thread. Only its first batch may pass its limits."""
+    """A response that is being filled, on its connection's thread. Only its first batch may exceed the byte limits."""
 
-    def __init__(self, session: KafkaSession, partitions: list[_PartitionData], min_bytes: int, max_bytes: int) -> None:
-        self._session = session
-        self._broker = session.broker
-        self._partitions = partitions
-        self._min_bytes = min_bytes
-        self._max_bytes = min(max_bytes, session.broker.config.max_request_bytes)
-        self._size = 0
+    session: KafkaSession
+    partitions: list[_PartitionData]
+    min_bytes: int
+    max_bytes: int
+    size: int = 0
 
     def fill(self, wait: float) -> None:
-        if self._read_on() or not wait:
+        if self._read_more() or not wait:
             return
-        reads = [Read(data.topic, data.partition, data.offset) for data in self._partitions]
-        with self._broker.delay_fetch(reads, wait, self._session.has_hung_up, _HANG_UP_CHECK) as delayed:
-            while not self._read_on() and delayed.wait():
+        reads = [Read(data.topic, data.partition, data.offset) for data in self.partitions]
+        with self.session.broker.delay_fetch(reads, wait, self.session.has_hung_up, _HANG_UP_CHECK) as delayed:
+            while not self._read_more() and delayed.wait():
                 pass
 
-    def _read_on(self) -> bool:
+    def _read_more(self) -> bool:
         """Add what has come since the last time. Returns whether there is no reason to wait for more."""
-        for data in self._partitions:
+        for data in self.partitions:
             try:
                 self._read(data)
             except MiniKafkaError as error:
                 data.error = error
         # A partition that stops short of its high watermark has reached a limit.
-        is_final = any(data.error is not None or data.offset < data.high_watermark for data in self._partitions)
-        return is_final or self._size >= self._min_bytes
+        is_final = any(data.error is not None or data.offset < data.high_watermark for data in self.partitions)
+        return is_final or self.size >= self.min_bytes
 
     def _read(self, data: _PartitionData) -> None:
         check_partition_number(data.partition)
-        if not remaining(self._session.deadline):  # a thousand partitions do not each get to wait for a leader
+        if not remaining(self.session.deadline):  # each partition may wait for a leader, and those waits add up
             raise KafkaError(Code.NOT_LEADER_OR_FOLLOWER, "the other partitions have used up the request's time")
-        is_first = self._size == 0  # as in Kafka, the first batch is sent whatever its size, or nobody could pass it
-        room = max(min(data.room, self._max_bytes - self._size), int(is_first))
+        # As in Kafka, the first batch is sent whatever its size. Otherwise a consumer whose limit is smaller than
+        # that batch would never get past it.
+        is_first = self.size == 0
+        limit = max(min(data.bytes_left, self.max_bytes - self.size), int(is_first))
         read = Read(data.topic, data.partition, data.offset)
-        [result] = self._broker.fetch([read], MAX_BATCH_RECORDS, room, whole=True)
+        [result] = self.session.broker.fetch([read], MAX_BATCH_RECORDS, limit, whole=True)
         if isinstance(result, MiniKafkaError):
             raise result
         data.high_watermark = result.high_watermark
         if result.batches:
-            encoded, data.offset = self._encode(data, result, room, is_first)
-        elif result.next_offset > data.offset:  # only a gap is left, and the consumer would ask for it for ever
+            encoded, data.offset = self._encode(data, result, limit, is_first)
+        elif result.next_offset > data.offset:
+            # The records at these offsets are gone. Move the consumer past them, or it would ask for them for ever.
             encoded, data.offset = empty_batch(result.next_offset), result.next_offset
         else:
             return
-        if room < data.room and data.offset < result.next_offset:
-            self._max_bytes = 0  # the response is full, so do not decode a batch of each other partition in vain
+        if limit < data.bytes_left and data.offset < result.next_offset:
+            self.max_bytes = 0  # the response is full, so do not decode a batch of each other partition in vain
         data.parts.append(encoded)
-        data.room -= len(encoded)
-        self._size += len(encoded)
+        data.bytes_left -= len(encoded)
+        self.size += len(encoded)
 
-    def _encode(self, data: _PartitionData, result: ReadResult, room: int, is_first: bool) -> tuple[bytes, int]:
+    def _encode(self, data: _PartitionData, result: ReadResult, limit: int, is_first: bool) -> tuple[bytes, int]:
         """As many of the records as fit, in Kafka's format, and the offset after them."""
         wanted = range(data.offset, result.high_watermark)
         at_least_to = result.batches[0].next_offset if is_first else 0
         try:
-            with self._broker.fair_lock:
-                encoded, offsets = encode_batches(result.batches, wanted, room, at_least_to)
+            with self.session.broker.fair_lock:
+                encoded, offsets = encode_batches(result.batches, wanted, limit, at_least_to)
         except InvalidRecordError as error:  # its checksum is good, so a program other than the broker stored it
-            self._session.warn_once(f"{data.topic}/{data.partition}: {error}")
+            self.session.warn_once(f"{data.topic}/{data.partition}: {error}")
             raise KafkaError(Code.CORRUPT_MESSAGE, str(error)) from None
-        self._broker.metrics.add(records_out=len(offsets) - result.records)  # less those that were read, but not sent
+        # The broker counted every record that it read. Take back those that did not fit.
+        self.session.broker.metrics.add(records_out=len(offsets) - result.records)
         return encoded, offsets[-1] + 1 if offsets else data.offset
 
 
@@ -111,6 +114,7 @@ def fetch(
     """With no transactions, both isolation levels read the same."""
     wait = max(0, min(max_wait_ms, MAX_WAIT_MS)) / 1000
     session.deadline += wait
+    max_bytes = min(max_bytes, session.broker.config.max_request_bytes)
     partitions = [
         [
             _PartitionData(row["topic"], part["partition"], part["offset"], part["max_bytes"])
@@ -128,7 +132,8 @@ def fetch(
 
 
 def _result(session: KafkaSession, data: _PartitionData) -> Message:
-    if data.error is not None and not any(data.parts):  # else the records go first, and the next fetch meets it
+    # Records that were read before an error are sent without it. The next fetch then gets the error.
+    if data.error is not None and not any(data.parts):
         return {"partition": data.partition, **session.error_fields(data.error, READING)}
     return {
         "partition": data.partition,
@@ -141,10 +146,8 @@ def _result(session: KafkaSession, data: _PartitionData) -> Message:
 @serves("ListOffsets")
 def list_offsets(session: KafkaSession, replica: int, isolation: int, topics: list[Message]) -> Message:
     def look_up(topic: str, partition: int, timestamp: int) -> Message:
-        try:
-            return {"partition": partition, **_find_offset(session, topic, partition, timestamp)}
-        except MiniKafkaError as error:
-            return {"partition": partition, **session.error_fields(error, READING)}
+        found = session.result_or_error(READING, _find_offset, session, topic, partition, timestamp)
+        return {"partition": partition, **found}
 
     return {
         "topics": [

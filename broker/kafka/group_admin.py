@@ -14,15 +14,17 @@ from client.errors import MiniKafkaError
 def offset_commit(
     session: KafkaSession, group: str, generation: int, member: str, retention_ms: int, topics: list[Message]
 ) -> Message:
-    """The broker commits all or none, and Kafka partition by partition. So what would fail is taken out first.
+    """This broker commits all of a request's offsets or none, where Kafka lets each partition fail alone. So the
+    partitions that would fail are taken out first, and the rest are committed together.
 
-    Kafka's commits have no ticket. As in Kafka, only the coordinator takes them, or a broker that a client had given up
-    on could pass on an old commit after newer ones.
+    Nothing in a Kafka commit tells an old one from a new one. So, as in Kafka, only the coordinator accepts them. If
+    other brokers forwarded them, one that the client had given up on could deliver an old commit after newer ones.
     """
     parts = {(row["topic"], part["partition"]): part for row in topics for part in row["partitions"]}
-    if any(part["note"] for part in parts.values()):
+    if any(part["metadata"] for part in parts.values()):
         session.warn_once("this broker keeps a committed offset, but not the metadata string that came with it")
-    committer = member if member or generation >= 0 else None  # None chose its partitions itself, or is an admin tool
+    # No member id and no generation: the client is an admin tool, or a consumer that chose its own partitions.
+    committer = member if member or generation >= 0 else None
     offsets = {partition: part["offset"] for partition, part in parts.items()}
     errors: dict[TopicPartition, MiniKafkaError] = {}
     try:
@@ -43,7 +45,7 @@ def offset_commit(
 def _sure_to_fail(
     session: KafkaSession, group: str, member: str | None, generation: int, offsets: dict[TopicPartition, int]
 ) -> dict[TopicPartition, MiniKafkaError]:
-    """Only a first sifting: the check that counts is made as the commit is applied."""
+    """The partitions whose commit would fail now, each with its error. The rest are checked again when applied."""
     errors: dict[TopicPartition, MiniKafkaError] = {}
     with session.broker.metadata_cache.changed:
         metadata = session.broker.metadata
@@ -63,7 +65,7 @@ def _sure_to_fail(
 
 @serves("OffsetFetch")
 def offset_fetch(session: KafkaSession, group: str, topics: list[Message] | None) -> Message:
-    """`topics` is None for all that the group has committed. No commit is an offset of -1."""
+    """`topics` is None for all that the group has committed. A partition without a commit gets the offset -1."""
     try:
         offsets, failure = session.broker.groups.offsets(group, session.deadline), {}
     except MiniKafkaError as error:
@@ -81,14 +83,11 @@ def offset_fetch(session: KafkaSession, group: str, topics: list[Message] | None
     return {"topics": topics, **failure}
 
 
-@serves("ListGroups")
+@serves("ListGroups", errors={"NO_CONTROLLER": Code.COORDINATOR_NOT_AVAILABLE})
 def list_groups(session: KafkaSession) -> Message:
     """A client asks every broker and joins the lists, so only the coordinator names any."""
     broker = session.broker
-    try:
-        broker.controller.catch_up(session.deadline)
-    except MiniKafkaError as error:
-        return session.error_fields(error, {"NO_CONTROLLER": Code.COORDINATOR_NOT_AVAILABLE})
+    broker.controller.catch_up(session.deadline)
     if broker.raft.status().leader != broker.config.node_id:
         return {}
     with broker.metadata_cache.changed:
@@ -97,7 +96,8 @@ def list_groups(session: KafkaSession) -> Message:
 
 @serves("DescribeGroups")
 def describe_groups(session: KafkaSession, groups: list[str]) -> Message:
-    broker, names = session.broker, dict.fromkeys(groups)  # once each, or a short request could ask for gigabytes
+    broker = session.broker
+    names = dict.fromkeys(groups)  # without repeats: naming a large group many times would make a huge response
     try:
         broker.controller.catch_up(session.deadline)
     except MiniKafkaError as error:
@@ -132,11 +132,7 @@ def _describe(group: Group | None) -> Message:
 
 @serves("DeleteGroups")
 def delete_groups(session: KafkaSession, groups: list[str]) -> Message:
-    rows = []
-    for group in groups:
-        try:
-            session.broker.controller.change("delete_group", {"group": group}, session.deadline)
-            rows.append({"group": group})
-        except MiniKafkaError as error:
-            rows.append({"group": group, **session.error_fields(error, IN_GROUPS)})
-    return {"groups": rows}
+    def delete(group: str) -> None:
+        session.broker.controller.change("delete_group", {"group": group}, session.deadline)
+
+    return {"groups": [{"group": group, **session.result_or_error(IN_GROUPS, delete, group)} for group in groups]}

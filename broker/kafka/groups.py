@@ -3,11 +3,11 @@
 In Kafka's classic protocol all members stop and join again, and one of them, the group's leader, works out the
 assignment. Here the broker does that, so no member is ever told that it leads:
 
-    JoinGroup   lets go of what must move, and answers at once with the group's generation
-    SyncGroup   hands over what the member had in that generation
+    JoinGroup   releases the partitions that must move, and answers at once with the group's generation
+    SyncGroup   returns the member's assignment in that generation
     Heartbeat   says "rebalancing" when that is out of date; the client then commits, and joins again
 
-So each member has its own generation, and one whose share does not change never notices a rebalance.
+So each member has its own generation, and one whose assignment does not change never notices a rebalance.
 
 What a member was last told (its JoinedMember) is kept only in this broker's memory. A member that turns up without one,
 from another broker or after a restart, is asked to join again, which is always safe and disturbs nobody else.
@@ -23,83 +23,77 @@ from broker.kafka.layout import INT16, MalformedError, Message
 from broker.kafka.session import JoinedMember, KafkaSession, serves
 from broker.metadata.names import check_name
 from broker.runtime.threads import after, remaining
-from client.commands import KafkaCommand
-from client.errors import MiniKafkaError
+from client import KafkaCommand, MiniKafkaError
 
 MEMBER_ID = re.compile(r"([A-Za-z0-9_-]{1,60})-[0-9a-f]{16}")  # the client's own name, and a random part
 _ASKS_FOR_ID_FIRST = 4  # from this version of JoinGroup on (KIP-394)
 _USUAL_REBALANCE_SECONDS = 300.0  # the clients' default max.poll.interval.ms
 
 
-@serves("JoinGroup")
+@serves("JoinGroup", errors=JOINING)
 def join_group(
     session: KafkaSession, group: str, session_ms: int, rebalance_ms: int, member: str, instance: str | None,
     protocol_type: str, protocols: list[Message],
 ) -> Message:  # fmt: skip
-    try:
-        check_name("group", group)
-        _check_session(session_ms)
-        topics, owned = _subscription(session, protocol_type, protocols)
-        if instance is not None:
-            session.warn_once("this broker has no static members; group.instance.id is ignored")
-        if not member:
-            member = f"{re.sub(r'[^A-Za-z0-9_-]', '_', session.client[:60]) or 'kafka'}-{secrets.token_hex(8)}"
-            if session.version >= _ASKS_FOR_ID_FIRST:  # nothing is recorded yet, so a lost response leaves no ghost
-                return {"error": Code.MEMBER_ID_REQUIRED, "member": member}
-        elif not MEMBER_ID.fullmatch(member):
-            raise KafkaError(Code.UNKNOWN_MEMBER_ID, "this broker did not give out that member id")
-        elif owned:  # if it has timed out it must hear so, or it would carry on from where others have since read
-            session.broker.groups.heartbeat(group, member, None, session.deadline, let_go=False)
-        joined = _join(session, group, member, topics, owned, session_ms, rebalance_ms)
-    except MiniKafkaError as error:
-        return session.error_fields(error, JOINING)
+    check_name("group", group)
+    _check_session(session_ms)
+    topics, owned = _subscription(session, protocol_type, protocols)
+    if instance is not None:
+        session.warn_once("this broker has no static members; group.instance.id is ignored")
+    if not member:
+        member = f"{re.sub(r'[^A-Za-z0-9_-]', '_', session.client[:60]) or 'kafka'}-{secrets.token_hex(8)}"
+        if session.version >= _ASKS_FOR_ID_FIRST:
+            # The client joins again with this id. Nothing is recorded until then, so if this response is lost, the
+            # group is not left with a member that no client knows of.
+            return {"error": Code.MEMBER_ID_REQUIRED, "member": member}
+    elif not MEMBER_ID.fullmatch(member):
+        raise KafkaError(Code.UNKNOWN_MEMBER_ID, "this broker did not give out that member id")
+    elif owned:
+        # This raises if the member has timed out. It must be told, or it would go on reading its partitions from its
+        # old positions, although other members have read them since.
+        session.broker.groups.heartbeat(group, member, None, session.deadline, let_go=False)
+    joined = _join(session, group, member, topics, owned, session_ms, rebalance_ms)
     return {"generation": joined.generation, "protocol": protocols[0]["name"], "member": member}
 
 
-@serves("SyncGroup")
+@serves("SyncGroup", errors=IN_GROUPS)
 def sync_group(session: KafkaSession, group: str, generation: int, member: str, assignments: list[Message]) -> Message:
-    try:
-        session.broker.groups.heartbeat(group, member, generation, session.deadline, let_go=False)
-    except MiniKafkaError as error:
-        return session.error_fields(error, IN_GROUPS)
+    session.broker.groups.heartbeat(group, member, generation, session.deadline, let_go=False)
     joined = session.shared.joined_members.get((group, member))
     if joined is None or joined.assignment is None or joined.generation != generation:
         return {"error": Code.REBALANCE_IN_PROGRESS}
     return {"assignment": encode_assignment(joined.assignment)}
 
 
-@serves("Heartbeat")
+@serves("Heartbeat", errors=IN_GROUPS)
 def heartbeat(session: KafkaSession, group: str, generation: int, member: str) -> Message:
     broker = session.broker
     if broker.raft.status().leader not in (None, broker.config.node_id):
-        return {"error": Code.NOT_COORDINATOR}  # send it on now: its next commit may be its last, as it closes
-    try:
-        view = broker.groups.heartbeat(group, member, generation, session.deadline, let_go=False)
-        joined = session.shared.joined_members.get((group, member))
-        if joined is None or joined.generation < generation:
-            joined = _remember(session, group, member, JoinedMember(generation, None, [], _USUAL_REBALANCE_SECONDS))
-        if joined.generation > generation:  # this heartbeat was overtaken by the member's own join
-            return {"error": Code.REBALANCE_IN_PROGRESS}
-        topic_came = any(topic in broker.metadata.topics for topic in joined.missing_topics)
-        if view["assignment"] == joined.assignment and not view["revoking"] and not topic_came:
-            joined.rejoin_by = None
-            return {}
-        joined.rejoin_by = joined.rejoin_by or after(joined.rebalance_seconds)
-        if remaining(joined.rejoin_by):
-            return {"error": Code.REBALANCE_IN_PROGRESS}
-        # Its program is stuck, but a background thread goes on heartbeating, and would hold its partitions for ever.
-        broker.groups.leave(group, member, session.deadline)
-        raise KafkaError(Code.UNKNOWN_MEMBER_ID, "the member did not join again within its rebalance timeout")
-    except MiniKafkaError as error:
-        return session.error_fields(error, IN_GROUPS)
+        # Redirect the client now. Otherwise it would find out at its next commit, and a client that is closing may
+        # not retry that commit.
+        return {"error": Code.NOT_COORDINATOR}
+    view = broker.groups.heartbeat(group, member, generation, session.deadline, let_go=False)
+    joined = session.shared.joined_members.get((group, member))
+    if joined is None or joined.generation < generation:
+        joined = _remember(session, group, member, JoinedMember(generation, None, [], _USUAL_REBALANCE_SECONDS))
+    if joined.generation > generation:  # the member has joined again since it sent this heartbeat
+        return {"error": Code.REBALANCE_IN_PROGRESS}
+    topic_created = any(topic in broker.metadata.topics for topic in joined.missing_topics)
+    if view["assignment"] == joined.assignment and not view["revoking"] and not topic_created:
+        joined.rejoin_by = None
+        return {}
+    joined.rejoin_by = joined.rejoin_by or after(joined.rebalance_seconds)
+    if remaining(joined.rejoin_by):
+        return {"error": Code.REBALANCE_IN_PROGRESS}
+    # The member was asked to join again and has not, so its program is stuck. The client's background thread still
+    # sends heartbeats, which would keep its partitions for ever, so it is removed.
+    broker.groups.leave(group, member, session.deadline)
+    raise KafkaError(Code.UNKNOWN_MEMBER_ID, "the member did not join again within its rebalance timeout")
 
 
-@serves("LeaveGroup")
+@serves("LeaveGroup", errors=IN_GROUPS)
 def leave_group(session: KafkaSession, group: str, member: str) -> Message:
-    try:
-        session.broker.groups.leave(group, member, session.deadline)
-    except MiniKafkaError as error:
-        return session.error_fields(error, IN_GROUPS)
+    session.broker.groups.leave(group, member, session.deadline)
     return {}
 
 
@@ -123,7 +117,10 @@ def _check_session(session_ms: int) -> None:
 def _subscription(
     session: KafkaSession, protocol_type: str, protocols: list[Message]
 ) -> tuple[list[str], set[TopicPartition]]:
-    """The topics that a member wants, and the partitions that it is still reading. An eager client has stopped all."""
+    """The topics that a member wants, and the partitions that it is still reading.
+
+    A client with an eager assignor stops reading before it joins, and so names no partitions.
+    """
     if protocol_type != "consumer" or not protocols:
         raise UnsupportedError(Code.INCONSISTENT_GROUP_PROTOCOL, "this broker's groups are only for consumers")
     data = protocols[0]["subscription"]
@@ -152,7 +149,7 @@ def _join(
 
 
 def _remember(session: KafkaSession, group: str, member: str, joined: JoinedMember) -> JoinedMember:
-    """Also forgets the members that have gone, however they went."""
+    """Keep what a member was told, and drop the entries of members that are no longer in their groups."""
     joined_members, groups = session.shared.joined_members, session.broker.metadata.groups
     with session.shared.lock:
         for key in list(joined_members):

@@ -2,26 +2,31 @@
 
 Numbers are big-endian. A string, a run of bytes or an array has its length in front, and a length of -1 is null.
 Nothing on the wire names a field, so both sides must agree on the version of the layout.
+
+A Kind never changes once it is made, so every connection's thread uses the same ones.
 """
 
 import struct
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any
 
 Message = dict[str, Any]
 
-MAX_ITEMS = 20_000  # in all the arrays of one message: two bytes on the wire can become a hundred in memory
+MAX_ITEMS = 20_000  # in all the arrays of one message, since an item of two bytes can take a hundred in memory
 
 
 class MalformedError(Exception):
-    """The bytes do not fit the layout."""
+    """The bytes do not fit the layout. It is raised and caught on the connection's thread."""
 
 
+@dataclass
 class Reader:
-    def __init__(self, data: bytes) -> None:
-        self.data = data
-        self.position = 0
-        self.items_left = MAX_ITEMS
+    """One message's bytes, and how far they have been read. Only the connection's thread that made it uses it."""
+
+    data: bytes
+    position: int = 0
+    items_left: int = MAX_ITEMS
 
     def take(self, size: int) -> bytes:
         start, self.position = self.position, self.position + size
@@ -31,6 +36,8 @@ class Reader:
 
 
 class Kind(ABC):
+    """A type of the wire protocol: how one value is read and written, in a given version. Any thread may use one."""
+
     @abstractmethod
     def read(self, reader: Reader, version: int) -> Any: ...
 
@@ -48,6 +55,8 @@ class Kind(ABC):
 
 
 class Fixed(Kind):
+    """A number or a boolean of a fixed size, given by its code in the `struct` module."""
+
     def __init__(self, code: str) -> None:
         self.format = struct.Struct(code)
 
@@ -61,11 +70,12 @@ class Fixed(Kind):
 BOOL, INT8, INT16, INT32, INT64 = map(Fixed, (">?", ">b", ">h", ">i", ">q"))
 
 
+@dataclass
 class Bytes(Kind):
-    length = INT32
+    """A run of bytes, with its length in front."""
 
-    def __init__(self, nullable: bool = False) -> None:
-        self.nullable = nullable
+    nullable: bool = False
+    length = INT32
 
     def read(self, reader: Reader, version: int) -> Any:
         size = self.length.read(reader, version)
@@ -77,6 +87,8 @@ class Bytes(Kind):
 
 
 class String(Bytes):
+    """Text in UTF-8, with a shorter length in front than Bytes has."""
+
     length = INT16
 
     def read(self, reader: Reader, version: int) -> Any:
@@ -93,9 +105,12 @@ class String(Bytes):
 BYTES, NULLABLE_BYTES, STRING, NULLABLE_STRING = Bytes(), Bytes(nullable=True), String(), String(nullable=True)
 
 
+@dataclass
 class Array(Kind):
-    def __init__(self, item: Kind, nullable: bool = False) -> None:
-        self.item, self.nullable = item, nullable
+    """A count, and then that many items of one kind. Its value is a list."""
+
+    item: Kind
+    nullable: bool = False
 
     def read(self, reader: Reader, version: int) -> Any:
         count = INT32.read(reader, version)
@@ -112,11 +127,13 @@ class Array(Kind):
             self.item.write(item, version, parts)
 
 
+@dataclass
 class Default(Kind):
     """A field that a handler may leave out, and that is on the wire only from version `since` on."""
 
-    def __init__(self, kind: Kind, value: Any, since: int = 0) -> None:
-        self.kind, self.value, self.since = kind, value, since
+    kind: Kind
+    value: Any
+    since: int = 0
 
     def read(self, reader: Reader, version: int) -> Any:
         return self.kind.read(reader, version) if version >= self.since else self.value

@@ -1,10 +1,10 @@
 """Metadata and FindCoordinator: how a client learns where to send everything else."""
 
 from broker.broker import KafkaBroker
+from broker.handlers.topics import create_topic
 from broker.kafka.errors import CREATING_BY_USE, Code, KafkaError, no_transactions
 from broker.kafka.layout import Message
 from broker.kafka.session import KafkaSession, serves
-from broker.kafka.topics import create_topic
 from broker.metadata.model import PartitionState
 from broker.metadata.names import check_topic_name
 from broker.runtime.threads import after
@@ -17,17 +17,16 @@ _GROUP = 0  # the other kinds of coordinator are for transactions and share grou
 def describe_cluster(session: KafkaSession, topics: list[str] | None, auto_create: bool) -> Message:
     """`topics` is None for all of them."""
     broker = session.broker
-    sure = _catch_up(broker)
-    errors = {}
-    for name in dict.fromkeys(topics or ()):
-        try:
-            _find_or_create(session, name, auto_create and broker.config.auto_create_topics, sure)
-        except MiniKafkaError as error:
-            errors[name] = session.error_fields(error, CREATING_BY_USE)
+    is_current = _catch_up(broker)
+    may_create = auto_create and broker.config.auto_create_topics
+    errors = {
+        name: session.result_or_error(CREATING_BY_USE, _find_or_create, session, name, may_create, is_current)
+        for name in dict.fromkeys(topics or ())
+    }
     controller = broker.raft.status().leader
     with broker.metadata_cache.changed:
         metadata = broker.metadata
-        # A dead broker is left out, or clients would keep calling it. This one is plainly alive, whatever is recorded.
+        # Dead brokers are left out, or clients would keep calling them. This one is answering, so it is always listed.
         alive = metadata.alive | {broker.config.node_id}
         brokers = [_address(broker, node) for node in sorted(alive)]
         names = dict.fromkeys(sorted(metadata.topics) if topics is None else topics)
@@ -35,11 +34,12 @@ def describe_cluster(session: KafkaSession, topics: list[str] | None, auto_creat
     rows = []
     for name in names:
         row = {"topic": name, "partitions": [_partition(*pair, alive) for pair in enumerate(known.get(name, ()))]}
-        rows.append(row if name in known else row | errors.get(name, {"error": Code.UNKNOWN_TOPIC_OR_PARTITION}))
+        rows.append(row if name in known else row | (errors.get(name) or {"error": Code.UNKNOWN_TOPIC_OR_PARTITION}))
     return {
         "brokers": brokers,
         "cluster": metadata.cluster_id,
-        "controller": controller if controller in alive else broker.config.node_id,  # any broker forwards
+        # With no live controller, this broker names itself: any broker forwards a change to the real one.
+        "controller": controller if controller in alive else broker.config.node_id,
         "topics": rows,
     }
 
@@ -58,7 +58,10 @@ def find_coordinator(session: KafkaSession, name: str, name_type: int) -> Messag
 
 
 def _catch_up(broker: KafkaBroker) -> bool:
-    """Whether this broker has seen every change. It tries only briefly: in a failover, old news is better than none."""
+    """Try to bring this broker's metadata up to date, and return whether that worked.
+
+    The wait is short: during a failover, a client is better served by old metadata than by no response.
+    """
     try:
         broker.controller.catch_up(after(broker.config.timing.election_min))
     except MiniKafkaError:
@@ -66,15 +69,15 @@ def _catch_up(broker: KafkaBroker) -> bool:
     return True
 
 
-def _find_or_create(session: KafkaSession, name: str, create: bool, sure: bool) -> None:
+def _find_or_create(session: KafkaSession, name: str, create: bool, is_current: bool) -> None:
     if name in session.broker.metadata.topics:
         return
     check_topic_name(name)
-    if not sure:  # "no such topic" would make a producer drop its records
+    if not is_current:  # the topic may exist after all, and "no such topic" would make a producer drop its records
         raise KafkaError(Code.LEADER_NOT_AVAILABLE, "there is no controller to ask")
     if not create:
         raise KafkaError(Code.UNKNOWN_TOPIC_OR_PARTITION, "no such topic")
-    create_topic(session, name, 1, {})  # if another client was first, the failure is not used
+    create_topic(session, name, 1)  # if another client creates it first, the caller finds it and ignores this error
 
 
 def _address(broker: KafkaBroker, node: int) -> Message:

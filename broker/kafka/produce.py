@@ -1,4 +1,8 @@
-"""Produce and InitProducerId. The connection makes the writes, with their neighbours, in KafkaBroker.produce."""
+"""Produce and InitProducerId.
+
+The handler only decodes the writes. The connection passes them to KafkaBroker.produce, together with those of any
+Produce requests that arrived with this one, so that they share an append and an fsync.
+"""
 
 import secrets
 from collections.abc import Iterator
@@ -48,7 +52,7 @@ def produce(
         if acks != 0:
             return {"topics": rows}
         if session.failed:
-            session.closing = True  # the only way to tell this producer that it should look for the leader
+            session.closing = True  # with acks=0 there is no response, so only a close makes it look for the leader
         return None
 
     return PendingResponse([write for _, parts in decoded for _, write in parts if isinstance(write, Write)], respond)
@@ -74,8 +78,9 @@ def _decode_write(
 
 
 def _may_start_anywhere(session: KafkaSession, origin: Origin, topic: str, partition: int) -> bool:
-    """As in Kafka, a producer that the log does not know may start at any sequence; but not by overtaking itself.
+    """Whether this batch may be the first of a producer that the log does not know.
 
+    As in Kafka, a first batch may have any sequence. But it must be the lowest that this connection has yet to write.
     A producer has up to five batches in flight. If its very first were refused, say by a broker about to become leader,
     and its second accepted, then the retry of the first would be out of order for good, and its records lost.
     """
@@ -91,7 +96,7 @@ def _may_start_anywhere(session: KafkaSession, origin: Origin, topic: str, parti
 def _describe(
     session: KafkaSession, number: int, write: Write | MiniKafkaError, results: Iterator[WriteResult]
 ) -> Message:
-    """One partition of the response. It takes the next result, unless its batch could not even be decoded."""
+    """One partition of the response. `results` has one item for each batch that was decoded, in the same order."""
     if isinstance(write, MiniKafkaError):
         return {"partition": number, **session.error_fields(write, WRITING)}
     if isinstance(offset := next(results), MiniKafkaError):

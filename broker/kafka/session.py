@@ -4,7 +4,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from broker.broker import KafkaBroker
 from broker.handlers.session import Session
@@ -14,12 +14,17 @@ from broker.replication.messages import Write, WriteResult
 from client.errors import MiniKafkaError
 from storage.events import EventKind
 
-_MOST_WARNINGS = 200  # some hold a name that a client chose
+_MOST_WARNINGS = 200  # some warnings quote a name that a client chose, so there could be any number of different ones
+
+Arguments = ParamSpec("Arguments")
 
 
 @dataclass
 class JoinedMember:
-    """What a group member was told when it last joined through this broker."""
+    """What a group member was told when it last joined through this broker.
+
+    It is kept in Shared, and used by the thread of whichever connection the member's request arrives on.
+    """
 
     generation: int
     assignment: dict[str, list[int]] | None  # None if it joined elsewhere
@@ -30,7 +35,7 @@ class JoinedMember:
 
 @dataclass
 class Shared:
-    """Shared by the Kafka connections of one broker, which change it under `lock`."""
+    """What all the Kafka connections of one broker share. Their threads add and remove entries under `lock`."""
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     warnings: set[str] = field(default_factory=set)
@@ -47,7 +52,8 @@ class KafkaSession(Session):
         super().__init__(broker, has_hung_up)
         self.shared = _SHARED.setdefault(broker, Shared())
         self.mechanism: str | None = None  # agreed in SaslHandshake
-        self.unconfirmed: dict[tuple[int, int, str, int], int] = {}  # see produce.py
+        # By producer, epoch, topic and partition: the lowest sequence that was sent but not written. See produce.py.
+        self.unconfirmed: dict[tuple[int, int, str, int], int] = {}
         # Of the request being handled:
         self.version = 0
         self.client = ""
@@ -60,12 +66,29 @@ class KafkaSession(Session):
             self.warn_once(error.message)
         return translate(error, table)
 
+    def result_or_error(
+        self,
+        table: Mapping[str, Code],
+        action: Callable[Arguments, Any],
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Message:
+        """The response fields that `action` returns, if any; or, if it raises, the `error` and `message` fields.
+
+        In Kafka each topic, partition or group of a request has its own error code, so one can fail alone.
+        """
+        try:
+            return action(*args, **kwargs) or {}
+        except MiniKafkaError as error:
+            return self.error_fields(error, table)
+
     def report_closing(self, reason: str) -> None:
         self.warn_once(f"closed its connection: {reason}")
         self.broker.metrics.add(requests=1, errors=1)
 
     def warn_once(self, message: str) -> None:
-        """Clients retry for ever, and most responses have no room for a reason. So the log gives it, but only once."""
+        """Log a reason that the response has no field for. Only once, because clients retry for ever."""
         with self.shared.lock:
             if message in self.shared.warnings or len(self.shared.warnings) >= _MOST_WARNINGS:
                 return
@@ -74,7 +97,10 @@ class KafkaSession(Session):
 
 
 class PendingResponse(NamedTuple):
-    """A Produce request's writes, and how to make its response from their results. None is no response."""
+    """A Produce request's writes, and how to make its response from their results, on the connection's thread.
+
+    `respond` returns None for acks=0, which gets no response.
+    """
 
     writes: list[Write]
     respond: Callable[[Iterator[WriteResult]], Message | None]
@@ -86,11 +112,18 @@ Function = TypeVar("Function", bound=Handler)
 HANDLERS: dict[str, Handler] = {}
 
 
-def serves(api: str) -> Callable[[Function], Function]:
-    """Make a function the handler of an API. It is called with the KafkaSession, then each request field by name."""
+def serves(api: str, errors: Mapping[str, Code] | None = None) -> Callable[[Function], Function]:
+    """Make a function the handler of an API. It is called with the KafkaSession, then each request field by name.
+
+    If the response has one error code for the whole request, give a table from errors.py as `errors`. The handler may
+    then raise MiniKafkaError, and the client gets Kafka's number for it.
+    """
 
     def register(function: Function) -> Function:
-        HANDLERS[api] = function
+        def answer_errors_too(session: KafkaSession, **fields: Any) -> Message:
+            return session.result_or_error(errors or {}, function, session, **fields)
+
+        HANDLERS[api] = function if errors is None else answer_errors_too
         return function
 
     return register

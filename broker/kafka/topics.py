@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from broker.handlers import topics as commands
+from broker.handlers.topics import create_topic
 from broker.kafka import configs as settings
 from broker.kafka.errors import CHANGING_TOPICS, Code, KafkaError, UnsupportedError
 from broker.kafka.layout import Message
@@ -13,37 +13,33 @@ from broker.metadata.names import check_topic_name
 from broker.metadata.records import check_record
 from client.errors import MiniKafkaError
 
-_BROKERS_CHOICE = -1
+_BROKERS_CHOICE = -1  # as a number of partitions or replicas, it asks for the default
 _TOPIC, _BROKER = 2, 4  # the kinds of thing that have settings
-
-
-def create_topic(session: KafkaSession, topic: str, partitions: int, options: Fields) -> None:
-    commands.create_topic(session, topic, partitions, **options)
 
 
 @serves("CreateTopics")
 def create_topics(session: KafkaSession, topics: list[Message], timeout_ms: int, validate_only: bool) -> Message:
-    def create(topic: str, partitions: int, replicas: int, placement: list[Message], configs: list[Message]) -> None:
+    def create(topic: str, partitions: int, replicas: int, assignments: list[Message], configs: list[Message]) -> None:
         check_topic_name(topic)
-        _check_no_placement(placement)
+        _check_no_assignments(assignments)
         partitions = 1 if partitions == _BROKERS_CHOICE else partitions
         if partitions < 1:
             raise KafkaError(Code.INVALID_PARTITIONS, "a topic needs one partition at least")
         options = _options(replicas, configs, len(session.broker.config.voters))
         if validate_only:
-            _rehearse(session, "create_topic", {"topic": topic, "partitions": partitions, "options": options})
+            _validate(session, "create_topic", {"topic": topic, "partitions": partitions, "options": options})
         else:
-            create_topic(session, topic, partitions, options)
+            create_topic(session, topic, partitions, **options)
 
     return _each(session, topics, create)
 
 
 @serves("CreatePartitions")
 def create_partitions(session: KafkaSession, topics: list[Message], timeout_ms: int, validate_only: bool) -> Message:
-    def grow(topic: str, total: int, placement: list[list[int]] | None) -> None:
-        _check_no_placement(placement)
+    def grow(topic: str, total: int, assignments: list[list[int]] | None) -> None:
+        _check_no_assignments(assignments)
         if validate_only:
-            _rehearse(session, "add_partitions", {"topic": topic, "total": total})
+            _validate(session, "add_partitions", {"topic": topic, "total": total})
         else:
             session.broker.change_topics("add_partitions", {"topic": topic, "total": total}, session.deadline)
 
@@ -60,30 +56,20 @@ def delete_topics(session: KafkaSession, topics: list[str], timeout_ms: int) -> 
 
 @serves("DescribeConfigs")
 def describe_configs(session: KafkaSession, resources: list[Message], with_synonyms: bool) -> Message:
-    rows = []
-    for resource in resources:
-        try:
-            found = _settings_of(session, resource["type"], resource["name"])
-            wanted = [config for config in found if not resource["keys"] or config["name"] in resource["keys"]]
-            rows.append({**resource, "configs": wanted})
-        except MiniKafkaError as error:
-            rows.append(resource | session.error_fields(error, CHANGING_TOPICS))
-    return {"resources": rows}
+    def describe(resource: Message) -> Message:
+        found = _settings_of(session, resource["type"], resource["name"])
+        return {"configs": [config for config in found if not resource["keys"] or config["name"] in resource["keys"]]}
+
+    return {"resources": [row | session.result_or_error(CHANGING_TOPICS, describe, row) for row in resources]}
 
 
 def _each(session: KafkaSession, topics: list[Message], change: Callable[..., None]) -> Message:
-    rows = []
-    for row in topics:
-        try:
-            change(**row)
-            rows.append(row)
-        except MiniKafkaError as error:
-            rows.append(row | session.error_fields(error, CHANGING_TOPICS))
-    return {"topics": rows}
+    """Call `change` with the fields of each topic's row. The response repeats the rows, with any errors added."""
+    return {"topics": [row | session.result_or_error(CHANGING_TOPICS, change, **row) for row in topics]}
 
 
-def _check_no_placement(placement: object) -> None:
-    if placement:
+def _check_no_assignments(assignments: object) -> None:
+    if assignments:
         message = "this broker places replicas itself; give counts, not a replica assignment"
         raise UnsupportedError(Code.INVALID_REPLICA_ASSIGNMENT, message)
 
@@ -102,8 +88,8 @@ def _options(replicas: int, configs: list[Message], brokers: int) -> Fields:
     return options
 
 
-def _rehearse(session: KafkaSession, record_type: str, data: Fields) -> None:
-    """Raise what the controller would, and change nothing."""
+def _validate(session: KafkaSession, record_type: str, data: Fields) -> None:
+    """For validate_only: raise the error that the controller would raise for this change, without making it."""
     broker, config = session.broker, session.broker.config
     broker.controller.catch_up(session.deadline)
     with broker.metadata_cache.changed:
@@ -119,5 +105,6 @@ def _settings_of(session: KafkaSession, kind: int, name: str) -> list[Message]:
     if kind == _TOPIC:
         return settings.describe_topic(broker.topic(name, session.deadline).config)
     if kind == _BROKER and name in ("", str(broker.config.node_id)):
-        return settings.describe_broker(broker.config) if name else []  # "" asks for what was set while running
+        # An empty name asks for the cluster-wide settings that were changed at run time, and there are none here.
+        return settings.describe_broker(broker.config) if name else []
     raise KafkaError(Code.INVALID_REQUEST, "a broker describes only topics and itself")

@@ -15,6 +15,7 @@ from broker.kafka.errors import Code, KafkaError
 from storage.batch import NewBatch
 from storage.formats.binary_format import BinaryBatch
 from storage.formats.json_format import JsonBatch
+from storage.partition_log import _validate
 from storage.record import ANONYMOUS, MAX_NUMBER, Origin, Records
 from tests.broker.kafka.wire import NOW, batch, record, sized, unwrap, varint, wrap
 
@@ -86,9 +87,9 @@ def test_a_plain_decoder_reads_what_the_fast_encoder_wrote_across_gaps_and_withi
         limit = rng.randrange(len(whole))
         data, sent = encode_batches(stored, range(MAX_NUMBER), limit, 0)
         assert len(data) <= limit and unwrap(data)[0] == expected[: len(sent)]
-        start, stop, owed = (rng.choice(expected)[0] + rng.randrange(2) for _ in range(3))
-        data, _ = encode_batches(stored, range(start, stop), 0, owed)
-        assert unwrap(data)[0] == [row for row in expected if start <= row[0] < min(stop, owed)]
+        start, stop, at_least_to = (rng.choice(expected)[0] + rng.randrange(2) for _ in range(3))
+        data, _ = encode_batches(stored, range(start, stop), 0, at_least_to)
+        assert unwrap(data)[0] == [row for row in expected if start <= row[0] < min(stop, at_least_to)]
 
 
 def test_a_long_run_of_records_is_split_into_batches_with_nothing_lost():
@@ -108,7 +109,7 @@ def test_a_damaged_batch_is_refused_or_else_is_fit_to_store():
         with contextlib.suppress(KafkaError):
             data = wrap(mutated(rng, body_of(rows)), len(rows))  # with a good checksum, or nothing would get further
             records, origin = decode(data)
-            NewBatch(records, origin).check(0)
+            _validate(NewBatch(records, origin), 0)
             assert [row[2:4] for row in unwrap(data)[0]] == list(zip(records.keys, records.values))
             accepted += 1
     assert 25 < accepted < 1000

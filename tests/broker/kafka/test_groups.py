@@ -144,7 +144,9 @@ def test_a_member_whose_share_does_not_change_is_not_disturbed(single, name, ann
 def test_an_instance_id_and_a_commits_metadata_are_ignored_with_one_log_line_each(wire, name, ann, caplog):
     for _ in range(2):
         assert ann.ask_to_join(instance="pod-1")["error"] == 0
-        ann.call("OffsetCommit", topics=[{"topic": name, "partitions": [{"partition": 0, "offset": 3, "note": "x"}]}])
-    static, note = (line.getMessage() for line in caplog.records if line.levelname == "WARNING")
-    assert "group.instance.id" in static and "metadata" in note
+        ann.call(
+            "OffsetCommit", topics=[{"topic": name, "partitions": [{"partition": 0, "offset": 3, "metadata": "x"}]}]
+        )
+    static, commit = (line.getMessage() for line in caplog.records if line.levelname == "WARNING")
+    assert "group.instance.id" in static and "metadata" in commit
     assert committed(wire, name) == {0: 3}

@@ -51,7 +51,7 @@ def test_as_in_kafka_retention_deletes_nothing_from_a_topic_that_is_only_compact
         ({"partitions": 0}, Code.INVALID_PARTITIONS),
         ({"replicas": 0}, Code.INVALID_REPLICATION_FACTOR),
         ({"replicas": 2}, Code.INVALID_REPLICATION_FACTOR),
-        ({"placement": [{"partition": 0, "nodes": [1]}]}, Code.INVALID_REPLICA_ASSIGNMENT),
+        ({"assignments": [{"partition": 0, "nodes": [1]}]}, Code.INVALID_REPLICA_ASSIGNMENT),
         ({"configs": {"max.message.bytes": "5"}}, Code.INVALID_CONFIG),
         ({"configs": {"segment.bytes": "0"}}, Code.INVALID_CONFIG),
         ({"configs": {"segment.bytes": str(2**31 + 1)}}, Code.INVALID_CONFIG),
