@@ -29,6 +29,7 @@ class GuardedDisk(Disk):
 
     def __init__(self, disk: Disk, own_path: Path, on_gone: Callable[[str], None]) -> None:
         self._disk = disk
+        self.read = disk.read  # type: ignore[method-assign]  # a read needs no guard, so it goes straight there
         self._own_path = own_path
         self._on_gone = on_gone
         self._lock_file = str(own_path / "lock")
@@ -127,9 +128,6 @@ class GuardedDisk(Disk):
 
     def sync_directory(self, path: Path) -> None:
         self._disk.sync_directory(path)
-
-    def read(self, path: Path, position: int = 0, size: int = -1) -> bytes:
-        return self._disk.read(path, position, size)
 
     def size(self, path: Path) -> int:
         self.check_in_place()  # Raft asks this first when it appends, and would blame the missing file

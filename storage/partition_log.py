@@ -270,8 +270,8 @@ class PartitionLog:
                     found.append(batch)
                     max_records -= len(batch.offsets)
                     max_bytes -= len(batch.data)
-                    was_cut = batch.next_offset < stored.next_offset
-                    if max_records <= 0 or max_bytes <= 0 or was_cut or stored.next_offset >= end:
+                    was_cut = batch.offsets[-1] < stored.offsets[-1]
+                    if max_records <= 0 or max_bytes <= 0 or was_cut or stored.offsets[-1] >= end - 1:
                         break
             except CorruptLogError:
                 if not found:  # else hand over what lies before the damage; the next read starts there, and is told

@@ -262,13 +262,13 @@ class LogSegment:
         first = list(itertools.islice(batches, 1))
         if entry and not (first and first[0][1].offsets[0] == entry[0]):
             raise CorruptLogError(self.path, start, f"offset {entry[0]} was written here, and is here no longer")
-        return ((position, batch) for position, batch in itertools.chain(first, batches) if batch.next_offset > offset)
+        return ((position, batch) for position, batch in itertools.chain(first, batches) if batch.offsets[-1] >= offset)
 
     def batches(self, position: int = 0, first_read: int = _CHUNK) -> Iterator[tuple[int, StoredBatch]]:
         """Each batch from `position` on, checked, with its own position. Raises CorruptLogError on reaching damage."""
         end = self.size
         wanted = first_read
-        next_offset = self.base_offset
+        last_offset = self.base_offset - 1
         while position < end:
             wanted = min(wanted, end - position)
             data = self.disk.read(self.path, position, wanted)
@@ -278,10 +278,10 @@ class LogSegment:
             with self._cpu_lock:
                 batches, consumed, damage = self.batch_type.parse(data, at_end)
             for start, batch in batches:
-                if batch.offsets[0] < next_offset:
-                    reason = f"offset {batch.offsets[0]} is where {next_offset} or more belongs"
+                if batch.offsets[0] <= last_offset:
+                    reason = f"offset {batch.offsets[0]} is where {last_offset + 1} or more belongs"
                     raise CorruptLogError(self.path, position + start, reason)
-                next_offset = batch.next_offset
+                last_offset = batch.offsets[-1]
                 yield position + start, batch
             if damage:
                 reason = damage.reason + self._line_number(position + damage.start)

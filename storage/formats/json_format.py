@@ -85,7 +85,8 @@ class JsonBatch(StoredBatch):
 
     @classmethod
     def parse(cls, data: bytes, at_end: bool) -> Parsed:
-        if encoding := wide_encoding(data):
+        starts_as_utf8 = data.startswith(b'{"')
+        if not starts_as_utf8 and (encoding := wide_encoding(data)):
             return Parsed([], 0, Damage(0, min(8, len(data)), f"the file is {encoding}; save it as UTF-8"))
         lines = data.split(b"\n")
         unterminated = lines.pop()

@@ -224,7 +224,7 @@ def test_a_fetch_of_a_log_that_cannot_be_read_waits_like_any_other(make_cluster,
     replicas = cluster.broker(leader).replica_manager
     [replica] = replicas.all()
     position = [replica.topic.topic_id, 0, replica.state.epoch, -1, 0, 0]
-    monkeypatch.setattr(cluster.disks[leader], "read", unreadable)
+    monkeypatch.setattr(replica.log.disk, "read", unreadable)
     started = time.monotonic()
     body = {"layout": -1, "wait": 1, "partitions": [position]}
     assert replica_fetcher.answer_fetch(replicas, follower, body).fields == {"answers": []}
