@@ -54,14 +54,12 @@ class Callers:
         confirmed = []
         for caller, read in list(self._reads.items()):
             try:
-                index = self._core.read_index(read)
+                if (index := self._core.read_index(read)) is not None:
+                    del self._reads[caller]
+                    confirmed.append((caller, index))
             except NotLeaderError as error:
                 del self._reads[caller]
                 caller.set_exception(error)
-                continue
-            if index is not None:
-                del self._reads[caller]
-                confirmed.append((caller, index))
         return confirmed
 
     def fail_if_deposed(self) -> None:

@@ -121,8 +121,7 @@ class RaftNode:
                 self._save_own_snapshot(self._applier.take_snapshot())
             except UncertainWriteError as error:
                 self._report(str(error))
-            saved = self._current_status()
-            self._status = saved._replace(state=RaftState.FOLLOWER, leader=None, ready=False)
+            self._status = self._current_status()._replace(state=RaftState.FOLLOWER, leader=None, ready=False)
 
     def receive(self, message: dict[str, Any]) -> None:
         """Take a message from a peer. A malformed one, or one from a stranger, raises ValueError."""

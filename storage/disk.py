@@ -21,7 +21,7 @@ def is_out_of_room(error: Exception) -> bool:
     return is_full and not isinstance(error, UncertainWriteError)
 
 
-class AppendFile:
+class AppendFile(contextlib.AbstractContextManager["AppendFile"]):
     """A file open for appending, with no buffer: after a failed write, a buffer would write its leftovers later.
 
     One thread writes to it at a time, and another may sync it meanwhile. Each step goes back through the `Disk`, which
@@ -47,9 +47,6 @@ class AppendFile:
 
     def close(self) -> None:
         os.close(self._descriptor)
-
-    def __enter__(self) -> "AppendFile":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -47,7 +47,7 @@ from storage.segments import LogSegments
 Appended = int | SequenceError | StorageError  # a batch's first offset, or why it has none
 
 
-class PartitionLog:
+class PartitionLog(contextlib.AbstractContextManager["PartitionLog"]):
     """Opens the log in `directory`, creating or recovering it. Raises CorruptLogError or StorageError if it cannot.
 
     Invariant: log_start <= synced_end <= log_end. Every record before `log_end` can be read, and every record before
@@ -357,9 +357,6 @@ class PartitionLog:
             self._sync_and_close_file()
             if was_open:
                 self._segments.manifest.update(self.synced_end)
-
-    def __enter__(self) -> "PartitionLog":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -4,7 +4,8 @@ A producer numbers its records, and each batch stores its first number. So this 
 log, after a restart or a truncation, and on every replica alike.
 """
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from storage.errors import SequenceError, StaleProducerError
 from storage.record import Origin
@@ -23,6 +24,7 @@ class Remembered(NamedTuple):
     offset: int
 
 
+@dataclass
 class ProducerTable:
     """The last few batches of each producer that has written to one log.
 
@@ -30,9 +32,8 @@ class ProducerTable:
     write. It is part of a `LogState`, and is changed under the log's write lock.
     """
 
-    def __init__(self, forgetful: bool = False) -> None:
-        self.recent: dict[int, list[Remembered]] = {}  # by producer, the one that wrote longest ago first
-        self.forgetful = forgetful  # some producer that wrote to this log is no longer in the table
+    forgetful: bool = False  # some producer that wrote to this log is no longer in the table
+    recent: dict[int, list[Remembered]] = field(default_factory=dict)  # by producer, whoever wrote longest ago first
 
     def check(self, origin: Origin, records: int, may_start_anywhere: bool = False) -> int | None:
         """Judge a batch of `records` records. None: append it. An offset: it is a repeat, and already lies there.
@@ -75,12 +76,3 @@ class ProducerTable:
         if len(self.recent) > REMEMBERED_PRODUCERS:
             del self.recent[next(iter(self.recent))]
             self.forgetful = True
-
-    def to_json(self) -> dict[str, Any]:
-        return {"recent": list(self.recent.items()), "forgetful": self.forgetful}
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "ProducerTable":
-        table = cls(stored["forgetful"])
-        table.recent = {producer: [Remembered(*row) for row in rows] for producer, rows in stored["recent"]}
-        return table

@@ -7,7 +7,7 @@
 Columns let `map`, `join` and `sum` do a whole batch's work in C, where a loop over objects pays Python for each record.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -59,8 +59,7 @@ class Records:
         """These records as columns, which they already are. `PackedRecords` has the same method."""
         return self
 
-    def select(self, rows: Iterable[int]) -> "Records":
-        rows = list(rows)
+    def select(self, rows: Sequence[int]) -> "Records":
         return Records(
             [self.keys[row] for row in rows],
             [self.values[row] for row in rows],

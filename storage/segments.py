@@ -86,10 +86,9 @@ class LogSegments:
 
     def open(self, base_offset: int) -> LogSegment:
         """A new object for one of this log's files. It has tracked nothing yet."""
-        config = self._config
         return LogSegment(
-            self.disk, self.directory, base_offset, config.batch_type, self._cpu_lock,
-            index_interval=config.index_interval, fsync=config.fsync,
+            self.disk, self.directory, base_offset, self._config.batch_type, self._cpu_lock,
+            index_interval=self._config.index_interval, fsync=self._config.fsync,
         )  # fmt: skip
 
     # Reading

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from storage.batch import StoredBatch
-from storage.producers import ProducerTable
+from storage.producers import ProducerTable, Remembered
 from storage.record import NO_EPOCH, NO_PRODUCER
 
 
@@ -58,9 +58,8 @@ class LogState:
             self.producers.update(batch.origin, len(batch.offsets), batch.offsets[0])
 
     def copy(self) -> "LogState":
-        producers = ProducerTable(self.producers.forgetful)
-        producers.recent = {producer: list(batches) for producer, batches in self.producers.recent.items()}
-        return LogState(EpochHistory(list(self.epochs.starts)), producers)
+        recent = {producer: list(batches) for producer, batches in self.producers.recent.items()}
+        return LogState(EpochHistory(list(self.epochs.starts)), ProducerTable(self.producers.forgetful, recent))
 
 
 class Summary(NamedTuple):
@@ -75,7 +74,8 @@ class Summary(NamedTuple):
 
 def encode_state(summary: Summary, state: LogState) -> bytes:
     """A line of JSON, then a line with its CRC32."""
-    fields = {**summary._asdict(), "epochs": state.epochs.starts, "producers": state.producers.to_json()}
+    producers = {"recent": list(state.producers.recent.items()), "forgetful": state.producers.forgetful}
+    fields = {**summary._asdict(), "epochs": state.epochs.starts, "producers": producers}
     line = json.dumps(fields, separators=(",", ":")).encode()
     return b"%b\n%08x\n" % (line, crc32(line))
 
@@ -89,6 +89,7 @@ def decode_state(data: bytes) -> tuple[Summary, LogState] | None:
         fields = json.loads(line)
         epochs = EpochHistory([(epoch, offset) for epoch, offset in fields["epochs"]])
         summary = Summary(*(fields[name] for name in Summary._fields))
-        return summary, LogState(epochs, ProducerTable.from_json(fields["producers"]))
+        recent = {producer: [Remembered(*row) for row in rows] for producer, rows in fields["producers"]["recent"]}
+        return summary, LogState(epochs, ProducerTable(fields["producers"]["forgetful"], recent))
     except (ValueError, KeyError, TypeError):  # whole, but not in the form that this version writes
         return None

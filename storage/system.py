@@ -69,7 +69,7 @@ def raise_open_file_limit(wanted: int) -> int:
         if soft == resource.RLIM_INFINITY or soft >= wanted:
             return wanted
         with contextlib.suppress(ValueError, OSError):
-            allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            allowed = most_open_files(wanted)
             resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
             return allowed
         return soft

@@ -4,7 +4,6 @@ Neither touches a segment that reaches the high watermark: a record there may ye
 follower that is in sync (KAFKA-5634).
 """
 
-import contextlib
 from collections.abc import Callable
 
 from storage.cleaning.compaction import Compactor, Interrupted
@@ -47,8 +46,9 @@ class Cleaner:
         if self._failure and 0 <= now_ms - self._failure[0] < RETRY_MS:
             raise StorageError(self._failure[1])
         try:
-            with contextlib.suppress(Interrupted):
-                self._compactor.compact(high_watermark, should_stop)
+            self._compactor.compact(high_watermark, should_stop)
+        except Interrupted:
+            pass  # the next call takes it up again
         except (OSError, StorageError, InvalidRecordError) as error:
             self._failure = now_ms, f"cannot compact {self._log.directory}: {error}"
             raise StorageError(self._failure[1]) from error

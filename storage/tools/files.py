@@ -31,11 +31,10 @@ class Target(NamedTuple):
         return [segment_path(self.directory, base) for base in base_offsets(Disk(), self.directory)]
 
     def size(self) -> int:
-        size = 0
-        with contextlib.suppress(OSError):  # it only scales the progress line
-            for path in self.segment_paths():
-                size += path.stat().st_size
-        return size
+        try:
+            return sum(path.stat().st_size for path in self.segment_paths())
+        except OSError:  # it only scales the progress line
+            return 0
 
 
 def find_targets(path: Path) -> list[Target]:
@@ -92,8 +91,7 @@ class _OneOpenFile(Disk):
 def open_segment(path: Path, likely_type: type[StoredBatch]) -> Iterator[LogSegment]:
     """A segment as it is now, under any name, in the format that its first bytes show."""
     with open(path, "rb") as file:
-        own_format = format_of(file.read(16))
-        batch_type = FORMATS[own_format] if own_format else likely_type
+        batch_type = FORMATS[format_of(file.read(16)) or likely_type.FORMAT]
         segment = LogSegment(_OneOpenFile(file), path.parent, base_offset_of(path) or 0, batch_type)
         segment.path = path
         yield segment

@@ -1,5 +1,6 @@
 """One line on a terminal that shows how far a long job has got."""
 
+import contextlib
 import sys
 import time
 
@@ -29,7 +30,7 @@ class StatusLine:
             self.draw("")
 
 
-class Progress(StatusLine):
+class Progress(StatusLine, contextlib.AbstractContextManager["Progress"]):
     """For a job whose size in bytes is known."""
 
     def __init__(self, label: str, total_bytes: int) -> None:
@@ -43,9 +44,6 @@ class Progress(StatusLine):
         if self.due:
             total = max(self._total, self._done, 1)
             self.draw(f"{self._label}: {self._done / 1e6:.1f} of {total / 1e6:.1f} MB ({self._done / total:.0%})")
-
-    def __enter__(self) -> "Progress":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.clear()

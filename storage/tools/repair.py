@@ -29,7 +29,9 @@ from storage.tools.verify import Finding, Kind, Verification
 @contextlib.contextmanager
 def keeping_brokers_out(targets: list[Target]) -> Iterator[None]:
     """Lock the data directories that the targets lie in. A log prepared by hand may lie in none."""
-    parents = {one.parent.parent for target in targets for one in (target.directory.resolve(), _lexical(target))}
+    # A topic may be a link to another disk, so look above each directory both as it was named and as it really lies.
+    named = [Path(os.path.abspath(target.directory)) for target in targets]
+    parents = {directory.parent.parent for directory in named + [target.directory.resolve() for target in targets]}
     with contextlib.ExitStack() as locks:
         for data_directory in {parent.resolve() for parent in parents if (parent / OWN_DIRECTORY).is_dir()}:
             try:
@@ -37,11 +39,6 @@ def keeping_brokers_out(targets: list[Target]) -> Iterator[None]:
             except StorageError:
                 raise StorageError(f"a broker is using {data_directory}; stop it, then repair") from None
         yield
-
-
-def _lexical(target: Target) -> Path:
-    """The directory by the way it was named: a topic may be a link to another disk."""
-    return Path(os.path.abspath(target.directory))
 
 
 class Repair:

@@ -60,10 +60,12 @@ class Verification:
         for path in paths:
             self._add_segment(path, next_bases.get(base_offset_of(path)))
         # A running broker may create or remove files between two of our looks. So a finding must be seen twice.
-        again = set(self._check_directory())
-        for finding in self._check_directory():
-            if finding in again and (target.file is None or finding.path.stem == target.file.stem):
-                self.findings.append(finding)
+        seen_before = set(self._check_directory())
+        self.findings += [
+            finding
+            for finding in self._check_directory()
+            if finding in seen_before and (target.file is None or finding.path.stem == target.file.stem)
+        ]
         # A state file and the manifest may tell of the same loss. The manifest, which comes later, is more exact.
         self.findings = list({(finding.kind, finding.path): finding for finding in self.findings}.values())
 
@@ -107,12 +109,11 @@ class Verification:
         before_start = [base for base in base_offsets(disk, directory, ".state") if bases and base < bases[0]]
         for base in before_start[:-1]:  # the last is what the log remembers of the segments that retention deleted
             yield Finding(Kind.STALE, segment_path(directory, base, ".state"), "its segment is gone")
-        names = disk.names(directory)
-        segment_names = {name for name in names if name.endswith(".log") and base_offset_of(Path(name)) is not None}
-        for name in names:
+        for name in disk.names(directory):
+            is_segment = name.endswith(".log") and base_offset_of(Path(name)) is not None
             if SCRATCH_NAME.fullmatch(name):
                 yield Finding(Kind.STALE, directory / name, "a scratch file")
-            elif name.lower().endswith((".log", ".log.txt")) and name not in segment_names:
+            elif name.lower().endswith((".log", ".log.txt")) and not is_segment:
                 text = "a broker reads only segments named for their first offset, like 0000000000.log"
                 yield Finding(Kind.IGNORED, directory / name, text)
 
@@ -151,8 +152,7 @@ class _Scan:
 
     def check_derived(self, index: bytes | None, state: bytes | None, active: bool) -> Iterator[Finding]:
         segment = self.segment
-        stored = decode_state(state or b"")
-        summary = stored[0] if stored else None
+        summary, _ = decode_state(state or b"") or (None, None)
         if summary and not active and summary.next_offset > segment.next_offset:
             yield Finding(Kind.LOST, segment.path, shortened(summary), segment.size)
         elif state is not None:

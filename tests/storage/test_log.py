@@ -322,7 +322,7 @@ def test_truncating_from_a_savepoint_equals_reading_everything_again(open_log, d
             active = segments.active
             names = "size next_offset max_timestamp time_marks _records_since_entry"
             tracked = [getattr(active, name) for name in f"{names} _last_entry_position _last_time_position".split()]
-            return tracked, active.index.data, active.state.epochs, active.state.producers.to_json()
+            return tracked, active.index.data, active.state, list(active.state.producers.recent)  # its order too
 
     log = open_log(segment_bytes=2500, index_interval=3)
     for epoch in range(12):
