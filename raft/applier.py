@@ -38,7 +38,7 @@ class Work(NamedTuple):
     status: RaftStatus
 
 
-def _watched_fields(status: RaftStatus) -> tuple[object, ...]:
+def announced_fields(status: RaftStatus) -> tuple[object, ...]:
     """The fields of a status whose change is reported to `on_change`."""
     return status.state, status.term, status.leader, status.ready, status.problem
 
@@ -64,7 +64,7 @@ class Applier:
         self.thread = threading.Thread(target=self._run, name=f"raft-{status.node_id}-apply", daemon=True)
         self._queue: queue.SimpleQueue[Work | None] = queue.SimpleQueue()
         self._machine = machine
-        self._submitted = self._announced = _watched_fields(status)
+        self._submitted = self._announced = announced_fields(status)
         self._snapshot_every = snapshot_every
         self._snapshot_index = 0
         self._on_snapshot = on_snapshot
@@ -73,8 +73,8 @@ class Applier:
 
     def submit(self, work: Work) -> None:
         """Most turns are a heartbeat and leave nothing to do. They do not wake this thread."""
-        if work.snapshot or work.committed or work.reads or _watched_fields(work.status) != self._submitted:
-            self._submitted = _watched_fields(work.status)
+        if work.snapshot or work.committed or work.reads or announced_fields(work.status) != self._submitted:
+            self._submitted = announced_fields(work.status)
             self._queue.put(work)
 
     def finish(self) -> None:
@@ -136,8 +136,8 @@ class Applier:
                 reader.set_exception(NotLeaderError(None, "this node's state machine has failed"))
 
     def _announce(self, status: RaftStatus) -> None:
-        if self._on_change is not None and _watched_fields(status) != self._announced:
-            self._announced = _watched_fields(status)
+        if self._on_change is not None and announced_fields(status) != self._announced:
+            self._announced = announced_fields(status)
             try:
                 self._on_change(status)
             except Exception:

@@ -20,6 +20,7 @@ Which nodes Raft may listen to. The simulator runs these as well:
 
 Threads and sockets:
 
+    node.py               all of these parts, put together
     thread_host.py        the Host of a real broker
     metadata_cache.py     the metadata as Raft's state machine, with a condition to wait on
     peers.py              requests to other brokers

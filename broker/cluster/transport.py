@@ -7,8 +7,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from client.cluster.connection import Connection
-
 from broker.cluster.backups import BackupDetector
 from broker.cluster.envelope import make_envelope, may_deliver
 from broker.cluster.faults import Faults
@@ -17,6 +15,7 @@ from broker.cluster.peers import Peers
 from broker.config import BrokerConfig
 from broker.metadata.model import Fields
 from broker.runtime.threads import Background
+from client.cluster.connection import Connection
 from client.commands import KafkaCommand
 
 

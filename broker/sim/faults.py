@@ -3,6 +3,7 @@ the design promises to survive: at any time, on fewer than `min_isr` replicas of
 
 import copy
 import dataclasses
+import functools
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ from broker.groups.assignors import TopicPartition
 from broker.sim.check_records import first_difference, show
 from broker.sim.log import MemoryLog
 from broker.sim.node import Cluster, Directory, Machine
+from broker.sim.tasks import ignoring_errors
 from raft.log import DurableState, SavedState
-from raft.sim.world import Action
+from raft.sim.faults import FaultSchedule
 
 # Longer than the faults last. Old copies are put back only in runs with this wait: one that leads alone can lose data.
 LONG_RESTART_WAIT = 20.0
@@ -26,25 +28,19 @@ class Backup(NamedTuple):
     raft: DurableState
 
 
-class Faults:
-    """Strikes at random between `begin` and `end`. Each fault says what it did in the trace, and schedules its own
-    end."""
+class Faults(FaultSchedule):
+    """Strikes at random between `begin` and `end`. Each fault says what it did, and schedules its own end."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self.active = False
+        super().__init__(cluster.world, cluster.network)
         self._cluster = cluster
-        self._world = cluster.world
-        self._network = cluster.network
-        self._random = cluster.world.random
-        self._hurt: defaultdict[TopicPartition, set[int]] = defaultdict(
-            set
-        )  # replicas that lost data and are not yet back
+        self._hurt = defaultdict[TopicPartition, set[int]](set)  # replicas that lost data and are not yet back
         self._wiped = False
         self._backups: defaultdict[int, list[Backup]] = defaultdict(list)
         # A run has only some kinds of fault, so that each kind gets runs in which it strikes again and again.
         kinds = [self._crash, self._crash, self._pause, self._isolate, self._cut_one_way, self._stall, self._flap]
-        kinds += [self._stop, self._cut_power, self._lose_data, self._damage, self._fail_fsync, self._wipe]
-        kinds += [self._remove_segment]
+        kinds += [self._flap, self._stop, self._cut_power, self._lose_data, self._damage, self._fail_fsync]
+        kinds += [self._wipe, self._remove_segment]
         if cluster.timing.restart_wait == LONG_RESTART_WAIT:
             kinds += [self._put_back_partition, self._put_back_topic, self._put_back_node] * 2
         self._kinds = self._random.sample(kinds, self._random.choice([2, 4, len(kinds)]))
@@ -53,26 +49,15 @@ class Faults:
         self._leaders: dict[TopicPartition, int | None] = {}
 
     def begin(self) -> None:
-        self.active = True
-        network, choose = self._network, self._random.choice
-        network.loss = choose([0.0, 0.01, 0.05])
-        network.duplication = choose([0.0, 0.05])
-        self._cluster.echoes = 0.3 if network.duplication else 0.0
-        network.straggling = choose([0.0, 0.02, 0.1])
-        network.delay = (0.001, choose([0.005, 0.03, 0.08]))
-        self._world.say(
-            f"* the network loses {network.loss:.0%} of messages, repeats {network.duplication:.0%}, "
-            f"and delays {network.straggling:.0%} by up to {network.straggler_delay:g} s"
-        )
+        self._begin(loss=[0, 0.01, 0.05], duplication=[0, 0.05], straggling=[0, 0.02, 0.1], delay=[0.005, 0.03, 0.08])
+        self._cluster.echoes = 0.3 if self._network.duplication else 0.0
         self._later(0.5, 1.5, self._strike)
         self._watch_leaders()
         if {self._put_back_partition, self._put_back_topic, self._put_back_node} & set(self._kinds):
             self._later(0.2, 1.0, self._back_up)
 
     def end(self) -> None:
-        self.active = False
-        self._world.say("* all faults end")
-        self._network.heal()
+        super().end()
         self._cluster.echoes = 0.0
         for machine in self._cluster.machines.values():
             machine.disk.stalled_until = 0.0
@@ -84,10 +69,6 @@ class Faults:
                 self._crash(machine, "is shut down, to have its disk seen to")
             self._resume(machine)
             self._restart(machine)
-
-    def _later(self, soonest: float, latest: float, action: Action) -> None:
-        """Do something after a random time, unless the faults have ended by then."""
-        self._world.after(self._random.uniform(soonest, latest), lambda: action() if self.active else None)
 
     def _strike(self) -> None:
         self._later(0.1, self._longest_calm, self._strike)
@@ -146,7 +127,10 @@ class Faults:
             each.disk.stalled_until = max(each.disk.stalled_until, self._world.now + seconds)
 
     def _flap(self, machine: Machine) -> None:
-        """Leaders take turns while nothing is copied, so that each writes an epoch that the others lack."""
+        """Leaders take turns while nothing is copied, so that each writes an epoch that the others lack.
+
+        Most are only taken for dead. One that restarts has its log compared, and then the latest would lead again.
+        """
 
         def bounce() -> None:
             if self._world.now < until:
@@ -154,18 +138,23 @@ class Faults:
                 for each in machines:
                     replica, log = each.disk.replicas.get(partition), each.disk.logs.get(partition)
                     if replica and log and replica.leads_in(log.last_epoch) and log.synced_end > replica.high_watermark:
-                        self._crash(each, down_seconds=0.1)
+                        self._random.choice([self._take_for_dead] * 4 + [quick_restart])(each)
 
+        quick_restart = functools.partial(self._crash, down_seconds=0.1)
         machines = list(self._cluster.machines.values())
         if machine.disk.logs and all(each.disk.stalled_until < self._world.now for each in machines):
-            partition, until = (
-                self._random.choice(list(machine.disk.logs)),
-                self._world.now + self._random.uniform(2, 9),
-            )
+            partition = self._random.choice(list(machine.disk.logs))
+            until = self._world.now + self._random.uniform(2, 9)
             self._world.say(f"* no broker copies anything for {until - self._world.now:.1f} s")
             for each in machines:
                 each.disk.stalled_until = until
             bounce()
+
+    def _take_for_dead(self, machine: Machine) -> None:
+        """As a controller does that has missed some heartbeats. The broker's next one brings it back."""
+        run = self._cluster.metadata_checker.latest.brokers[machine.node_id].incarnation
+        verdict = {"node_id": machine.node_id, "incarnation": run, "reason": "it has gone silent"}
+        machine.broker.spawn(ignoring_errors(machine.broker.change("broker_down", verdict)))
 
     # The network
 

@@ -7,9 +7,8 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from storage import CorruptLogError, OffsetOutOfRangeError
 from storage.batch import NewBatch, StoredBatch
-from storage.errors import SequenceError, StorageError, UncertainWriteError
+from storage.errors import CorruptLogError, OffsetOutOfRangeError, SequenceError, StorageError, UncertainWriteError
 from storage.partition_log import Appended
 from storage.producers import ProducerTable
 from storage.record import NO_PRODUCER, Origin

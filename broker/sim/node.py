@@ -27,7 +27,7 @@ from broker.sim.log import MemoryLog
 from broker.sim.partitions import Partitions
 from broker.sim.tasks import Resume, Signal, Task, Wait
 from raft import NotLeaderError, OutcomeUnknownError, RaftRecord, RaftStatus
-from raft.applier import headline
+from raft.applier import announced_fields
 from raft.core import Output
 from raft.messages import Message
 from raft.sim import Network, SafetyChecker, SimNode, Violation, World
@@ -159,8 +159,8 @@ class Machine:
         if output.committed:
             self.raft.disk.commit_index = output.committed[-1].index
         status = self.broker.raft_status()
-        if headline(status) != self.broker.raft_headline:
-            self.broker.raft_headline = headline(status)
+        if announced_fields(status) != self.broker.raft_announced:
+            self.broker.raft_announced = announced_fields(status)
             self.broker.controller_server.on_raft_change(status)
 
     def _send(self, to: int, message: Message) -> None:
@@ -194,7 +194,7 @@ class SimBroker(BrokerProcess):
         self.metadata = ClusterMetadata()
         self.applied = Signal(self.world)
         self.ready = self.leaving = False
-        self.raft_headline: object = None  # the part of Raft's status that the ControllerServer has been told
+        self.raft_announced: object = None  # the part of Raft's status that the ControllerServer has been told
         data = cast(DataDirectory, machine.directory)
         self.identity = Identity(self.config, data, self.raft.forget_peer, self.events)
         self.backups = BackupDetector(self.config, data, self.identity, self.raft.disk.saved_state, _report_fork)

@@ -26,7 +26,7 @@ from broker.replication.replica_manager import ReplicaManager
 from broker.sim.broker_process import BrokerProcess
 from broker.sim.check_records import Disk, show
 from broker.sim.log import Batch, MemoryLog
-from broker.sim.tasks import Signal, Task
+from broker.sim.tasks import Signal, Task, ignoring_errors
 from client.errors import MiniKafkaError
 from raft.sim import Violation, World
 from storage import StorageError
@@ -148,8 +148,7 @@ class Partitions:
                     log = self._disk.logs[key]
                     log.drop_before(min(partition.high_watermark, log.log_end - kept))
             if changes := self._manager.proposals():
-                with contextlib.suppress(MiniKafkaError):
-                    yield from self._broker.change("change_partitions", {"changes": changes})
+                yield from ignoring_errors(self._broker.change("change_partitions", {"changes": changes}))
 
     def _trace(self, event: Event) -> None:
         if "opened" not in event.facts:

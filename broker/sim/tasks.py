@@ -3,6 +3,7 @@
 The broker's own tasks (see cluster/host.py) run here unchanged.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -11,10 +12,15 @@ from broker.cluster.host import Condition, T, Task
 from client.errors import MiniKafkaError
 from raft.sim import Network, World
 
-__all__ = ["Process", "Resume", "Signal", "T", "Task", "Wait"]
+__all__ = ["Process", "Resume", "Signal", "T", "Task", "Wait", "ignoring_errors"]
 
 Resume = Callable[[Any], None]  # takes the outcome of a wait. An exception is raised in the task, at its `yield`
 Wait = Callable[[Resume], None]  # arranges for the task to be resumed. Only the first outcome counts
+
+
+def ignoring_errors(task: Task[object]) -> Task[None]:
+    with contextlib.suppress(MiniKafkaError):
+        yield from task
 
 
 class Process:

@@ -8,34 +8,52 @@ from raft.sim.world import Action, Network, World
 from raft.state import RaftState
 
 
-class Faults:
-    """Crashes, pauses, full disks and cuts between `begin` and `end`. Each one also schedules its own repair."""
+class FaultSchedule:
+    """What this simulator's faults share with the cluster's: an unreliable network, and actions at random times."""
 
-    def __init__(self, world: World, network: Network, nodes: dict[int, SimNode]) -> None:
+    def __init__(self, world: World, network: Network) -> None:
         self.active = False
         self._world = world
         self._random = world.random
         self._network = network
-        self._nodes = nodes
-        self._ambush_chance = self._random.choice([0.0, 0.2, 0.5])  # of a fault right after a vote or an election
 
-    def begin(self) -> None:
+    def _begin(self, loss: list[float], duplication: list[float], straggling: list[float], delay: list[float]) -> None:
+        """Draw this run's network from these choices."""
         self.active = True
         network, choose = self._network, self._random.choice
-        network.loss = choose([0.0, 0.02, 0.15])
-        network.duplication = choose([0.0, 0.1])
-        network.straggling = choose([0.0, 0.05, 0.2])
-        network.delay = (0.001, choose([0.005, 0.03, 0.1]))
+        network.loss = choose(loss)
+        network.duplication = choose(duplication)
+        network.straggling = choose(straggling)
+        network.delay = (0.001, choose(delay))
         self._world.say(
             f"* the network loses {network.loss:.0%} of messages, repeats {network.duplication:.0%}, "
             f"and delays {network.straggling:.0%} by up to {network.straggler_delay:g} s"
         )
-        self._later(1.0, 2.0, self._strike)
 
     def end(self) -> None:
         self.active = False
         self._world.say("* all faults end")
         self._network.heal()
+
+    def _later(self, soonest: float, latest: float, action: Action) -> None:
+        """Do something after a random time, unless the faults have ended by then."""
+        self._world.after(self._random.uniform(soonest, latest), lambda: action() if self.active else None)
+
+
+class Faults(FaultSchedule):
+    """Crashes, pauses, full disks and cuts between `begin` and `end`. Each one also schedules its own repair."""
+
+    def __init__(self, world: World, network: Network, nodes: dict[int, SimNode]) -> None:
+        super().__init__(world, network)
+        self._nodes = nodes
+        self._ambush_chance = self._random.choice([0.0, 0.2, 0.5])  # of a fault right after a vote or an election
+
+    def begin(self) -> None:
+        self._begin(loss=[0, 0.02, 0.15], duplication=[0, 0.1], straggling=[0, 0.05, 0.2], delay=[0.005, 0.03, 0.1])
+        self._later(1.0, 2.0, self._strike)
+
+    def end(self) -> None:
+        super().end()
         for node in self._nodes.values():
             node.disk_full = False
             node.set_trap(0, None)
@@ -61,9 +79,6 @@ class Faults:
 
     def _leads(self, node: SimNode) -> bool:
         return node.core is not None and node.core.state is RaftState.LEADER
-
-    def _later(self, soonest: float, latest: float, action: Action) -> None:
-        self._world.after(self._random.uniform(soonest, latest), lambda: action() if self.active else None)
 
     def _strike(self) -> None:
         self._later(0.3, 2.5, self._strike)
