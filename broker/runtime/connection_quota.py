@@ -15,6 +15,8 @@ _FILES_BESIDES_CONNECTIONS = 200
 
 
 class Slot(enum.Enum):
+    """How one connection counts against the quota."""
+
     CLIENT = "counts towards the limit"
     SPARE = "came after the limit was reached: it is told so, unless it turns out to be a peer"
     PEER = "is another broker's, and does not count"

@@ -18,6 +18,8 @@ _FIRST, _NEXT = attrgetter("offset"), attrgetter("next_offset")
 
 
 class Batch(NamedTuple):
+    """As much of a stored batch as the replication rules look at."""
+
     offset: int
     next_offset: int
     epoch: int
