@@ -73,6 +73,7 @@ class RaftNode:
         self._halted = False  # for good: after a failed fsync, or a bug
         self._own_snapshot: Snapshot | None = None  # taken, and waiting to be saved
         self._status = self._core.status()
+        self._votes = {self._core.term: self._core.voted_for}  # as stored, by term
         self._applier = Applier(
             state_machine, self._status, snapshot_every, self._on_snapshot, self._on_apply_failure, on_change
         )
@@ -151,6 +152,10 @@ class RaftNode:
     def status(self) -> RaftStatus:
         return self._applier.as_applied(self._status)
 
+    def voted_for(self, term: int) -> int | None:
+        """Whom this node has voted for in a term that `status` has shown."""
+        return self._votes.get(term)
+
     def records(self, from_index: int, limit: int) -> list[RaftRecord]:
         """Up to `limit` records, committed or not, from `from_index` or else the oldest held. Do not change them."""
         log = self._store.durable.log  # the store replaces its log and never changes it, so no lock is needed
@@ -205,6 +210,7 @@ class RaftNode:
         output = self._core.take_output()
         while not self._save(output):
             output = self._core.take_output()  # after a roll-back it has nothing new to write
+        self._votes[self._core.term] = self._core.voted_for
         for note in output.notes:
             logger.info("%s", note)
         for to, message in output.messages:

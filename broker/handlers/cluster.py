@@ -27,6 +27,7 @@ def raft_status(session: Session) -> Reply:
     status = session.broker.raft.status()
     fields = {"node_id": status.node_id, "state": status.state.name, "term": status.term, "controller": status.leader}
     fields |= {
+        "voted_for": session.broker.raft.voted_for(status.term),
         "commit_index": status.commit_index,
         "last_index": status.last_index,
         "snapshot_index": status.snapshot_index,

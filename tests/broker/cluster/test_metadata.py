@@ -9,6 +9,14 @@ from tests.broker.cluster.helpers import NODES, others
 from tests.support.brokers import wait_until
 
 
+def test_raft_status_shows_the_votes_that_made_the_controller(calm):
+    controller = calm.controller()
+    term = calm.ok("RAFT_STATUS", controller)["term"]
+    votes = {node: (status["term"], status["voted_for"]) for node in NODES for status in [calm.ok("RAFT_STATUS", node)]}
+    assert votes[controller] == (term, controller)
+    assert list(votes.values()).count((term, controller)) >= 2
+
+
 def test_a_minority_refuses_in_time_and_nothing_appears_later(cluster):
     cluster.create("kept")
     lonely = cluster.controller()
