@@ -13,6 +13,7 @@ removed, so it cannot drift from the reference. Its checks drive those functions
     submissions.py   finding a lab's files in whatever a student handed in
     grades.py        the table, the CSV and Gradescope's results.json
     commands.py      the command line
+    project/         the staged tester, for a broker that is written from nothing
 
 Left out: a sandbox, and a plagiarism detector. See docs/course.md.
 """

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from labkit import grades, report, starter
 from labkit.catalog import ROOT, KitError, Lab, all_labs, in_starter, labs_named
+from labkit.project import commands as project
 from labkit.runner import DEFAULT_SECONDS, Settings, run_checks
 from labkit.submissions import find_submissions
 
@@ -18,7 +19,8 @@ _MOST_SEEDS = 100_000
 
 
 def main(arguments: list[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    words = sys.argv[1:] if arguments is None else arguments
+    options = project.parse(words) or _parser().parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
@@ -119,6 +121,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.set_defaults(run=lambda options: parser.print_help() or 2)  # type: ignore[func-returns-value]
     commands = parser.add_subparsers(metavar="COMMAND")
     commands.add_parser("list", help="show the labs").set_defaults(run=list_labs)
+    commands.add_parser("project", help="test a broker of your own; see also: start project, grade project")
 
     starting = commands.add_parser("start", help="make a starter: the code without a lab's functions")
     starting.set_defaults(run=start)
