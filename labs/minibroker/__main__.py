@@ -58,7 +58,7 @@ def main() -> None:
 
     try:
         server = start(options.port, options.data_dir, options.node_id, nodes)
-    except (KafkaError, OSError, OverflowError) as error:
+    except (KafkaError, OSError, OverflowError, ValueError) as error:
         sys.exit(f"error: cannot start on port {options.port} with {options.data_dir}: {error}")
     print(f"node {options.node_id} listens on 127.0.0.1:{server.server_address[1]}", flush=True)
 

@@ -89,31 +89,14 @@ class Client:
         self._unanswered += [self._log("request", request) for request in requests]
 
     def read(self, seconds: float | None = None) -> Reply:
-        request = self._unanswered[0]
-        seconds = seconds or self._t.timeout
-        deadline = time.monotonic() + seconds
+        request = self._unanswered.popleft()
         lines: list[bytes] = []
         try:
-            lines.append(self._read_line(deadline, _MOST_REPLY_BYTES))
-            reply = parse_status(request.text, lines[0])
-            room = _MOST_REPLY_BYTES
-            for _ in range(reply.get("lines", int) if "lines" in reply.fields else 0):
-                lines.append(self._read_line(deadline, room))
-                room -= len(lines[-1]) + 1
-                reply.records.append(parse_object(lines[-1], reply))
-            return reply
-        except (TimeoutError, EOFError) as end:
-            what = f"no more after {seconds:g} s" if isinstance(end, TimeoutError) else "the connection is closed"
-            what = what if lines or self._received else what.replace("no more", "no reply")
-            problem = f"waiting for the reply to `{clip(request.text, 100)}`: {what}"
-            if self._received:
-                problem += f". {clip(repr(bytes(self._received[:200]))[1:], 100)} has come, with no newline"
-            lines.append(f"# {what}".encode())
-            raise NoReply(problem) from None
-        finally:
-            self._unanswered.popleft()
-            if lines:
-                self._log("reply", b"\n".join(lines).decode(errors="backslashreplace"), request)
+            reply = self._read_reply(request.text, seconds or self._t.timeout, lines)
+        finally:  # also what has come of a reply that is broken off or makes no sense
+            event = self._log("reply", b"\n".join(lines).decode(errors="backslashreplace") or "# nothing", request)
+        reply.event = event
+        return reply
 
     def code_so_far(self) -> str:
         """The code of the reply that is owed, if that has come by now. Otherwise OUTCOME_UNKNOWN."""
@@ -169,6 +152,27 @@ class Client:
             self._socket.sendall(data)
         except OSError as error:
             raise NoReply(f"cannot send to node {self._node}: {error.strerror or error}") from None
+
+    def _read_reply(self, request: str, seconds: float, lines: list[bytes]) -> Reply:
+        """Each line is added to `lines` as it comes."""
+        deadline, room = time.monotonic() + seconds, _MOST_REPLY_BYTES
+        try:
+            lines.append(self._read_line(deadline, room))
+            reply = parse_status(request, lines[0])
+            for _ in range(reply.get("lines", int) if "lines" in reply.fields else 0):
+                room -= len(lines[-1]) + 1
+                lines.append(self._read_line(deadline, room))
+                reply.records.append(parse_object(lines[-1], reply))
+            return reply
+        except TimeoutError:
+            end = f"no {'more' if lines or self._received else 'reply'} after {seconds:g} s"
+        except EOFError:
+            end = "the connection is closed"
+        lines.append(f"# {end}".encode())
+        problem = f"waiting for the reply to `{clip(request, 100)}`: {end}"
+        if self._received:
+            problem += f". {clip(repr(bytes(self._received[:200]))[1:], 100)} has come, with no newline"
+        raise NoReply(problem)
 
     def _read_line(self, deadline: float, room: int) -> bytes:
         searched = 0

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from labkit.project.transcript import clip
+from labkit.project.transcript import Event, clip
 from labkit.project.trial import Failed, compact
 
 T = TypeVar("T")
@@ -23,6 +23,7 @@ class Reply:
     code: str  # "OK", or the error's
     fields: dict[str, Any]
     records: list[Record] = field(default_factory=list)  # the lines that followed
+    event: Event | None = None  # its place in the transcript
 
     def get(self, name: str, kind: type[T]) -> T:
         value = self.fields.get(name)
@@ -44,7 +45,7 @@ class Reply:
         return self
 
     def wrong(self, problem: str) -> Failed:
-        return Failed(f"in the reply to `{clip(self.request, 100)}`, {problem}")
+        return Failed(f"in the reply to `{clip(self.request, 100)}`, {problem}", at=self.event)
 
 
 def read_log(

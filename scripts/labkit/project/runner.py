@@ -87,7 +87,7 @@ def _explain(stage: Stage, t: Trial, failure: Failed) -> str:
         parts["Around each fault"] = t.transcript.around_faults()
     if failure.about:
         parts[f"What was said about {failure.about}"] = t.transcript.mentions(failure.about)
-    parts["The last exchanges"] = t.transcript.last_exchanges()
+    parts["The last exchanges"] = t.transcript.last_exchanges(failure.at)
     logs = sorted(t.directory.glob("node-*.log"))
     for log in logs:
         heading = f"The last output of {log.stem.replace('-', ' ')}" if logs[1:] else "The program's last output"

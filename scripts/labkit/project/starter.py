@@ -22,6 +22,11 @@ Begin with [the project's page](labs/project/README.md), and then take the hando
 ```sh
 python3 scripts/lab.py project              # run the stages, as far as the first that fails
 python3 scripts/lab.py project --stage 2    # run one
+```
+
+To talk to your broker yourself, start it like this, and run `nc 127.0.0.1 9092` in another terminal:
+
+```sh
 {by_hand}
 ```
 
@@ -44,9 +49,9 @@ def starter_files(language: str, private: Path | None = None, solution: str | No
         if stage.kind == "private":  # its handout, and not its checks
             files[f"labs/project/private/{stage.handout.name}"] = stage.handout.read_bytes()
 
-    by_hand = f"sh {BUILD} && " * (BUILD in files) + f"sh {START} --port 9092 --data-dir data"
+    by_hand = f"sh {BUILD}\n" * (BUILD in files) + f"mkdir -p data\nsh {START} --port 9092 --data-dir data"
     code = "`broker/`" if solution else LANGUAGES[language]
-    files["README.md"] = _README.format(code=code, by_hand=f"{by_hand}    # then: nc 127.0.0.1 9092").encode()
+    files["README.md"] = _README.format(code=code, by_hand=by_hand).encode()
     files[".gitignore"] = b"__pycache__/\n/target/\n/data/\n"
     return files
 

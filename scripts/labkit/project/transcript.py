@@ -36,13 +36,20 @@ class Transcript:
     def is_of_a_cluster(self) -> bool:
         return any(event.node > 1 for event in self.events)
 
-    def last_exchanges(self) -> list[str]:
+    def last_exchanges(self, until: Event | None = None) -> list[str]:
         """As in netcat. What is neither typed nor received is a comment, which a broker would pass over."""
+        events = self.events[: self.events.index(until) + 1] if until else self.events
+        if self.is_of_a_cluster():  # many clients talk at once, so keep each request with its reply
+            recent = [event for event in events if event.kind != "request"][-_LAST_EVENTS // 2 :]
+        else:
+            recent = events[-_LAST_EVENTS:]
         lines, window = [], None
-        for event in self.events[-_LAST_EVENTS:]:
+        for event in recent:
             if event.connection and window != event.connection:
                 window = event.connection
                 lines.append(f"# connection {event.connection}, to node {event.node}")
+            if event.request and event.request not in recent:
+                lines.append(clip(event.request.text, 200))
             typed = event.kind in ("request", "reply")
             lines += [clip(line, 200) if typed else f"# {line}" for line in event.text.split("\n")]
         return lines

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from labkit.project.transcript import Transcript
+from labkit.project.transcript import Event, Transcript
 
 T = TypeVar("T")
 
@@ -23,11 +23,12 @@ _AWKWARD = ["é", "日本", "🙂", '"quoted"', "back\\slash", "a=b", "{x}", "#"
 
 
 class Failed(Exception):
-    """The program has broken the rule in force. The report also shows the exchanges that mention `about`."""
+    """The program has broken the rule in force."""
 
-    def __init__(self, problem: str, about: str | None = None) -> None:
+    def __init__(self, problem: str, about: str | None = None, at: Event | None = None) -> None:
         super().__init__(problem)
-        self.about = about
+        self.about = about  # the report adds the exchanges that mention this
+        self.at = at  # and ends the last exchanges with this reply, though other threads have talked on
 
 
 def compact(value: Any) -> str:
