@@ -68,7 +68,11 @@ def parse(line: str) -> tuple[KafkaCommand, Fields]:
 
 
 def _match_usage(usage: str, rest: str) -> dict[str, str]:
-    """Each argument's name, with its text as it was typed."""
+    """Each argument's name, with its text as it was typed.
+
+    The required arguments come first, in order. After them, a word is an option if it starts with an option's name
+    and "=". The first word that does not is the optional argument, or begins the tail, which takes all that is left.
+    """
     words = {}
     for name in re.findall(r"<([\w|]+)>", usage):
         words[name], rest = _split_word(rest)
@@ -86,7 +90,7 @@ def _match_usage(usage: str, rest: str) -> dict[str, str]:
             words[name.lower()], rest = _split_word(after)
         elif tail:
             words[tail[1]], rest = rest, ""
-        elif optional and optional[1] not in words and "=" not in _split_word(rest)[0]:
+        elif optional and optional[1] not in words and not re.match(r"\w+=", rest):
             words[optional[1]], rest = _split_word(rest)
         else:
             raise ValueError(f"did not expect {rest[:40]!r}")
@@ -98,11 +102,11 @@ def _match_usage(usage: str, rest: str) -> dict[str, str]:
 _JSON_STRING = re.compile(r'"[^"\\]*(\\.[^"\\]*)*"(?=[ \t]|$)')
 
 
-def _split_word(text: str) -> tuple[str, str]:
+def _split_word(rest: str) -> tuple[str, str]:
     """The first word, and what follows the spaces after it. A JSON string is one word, whatever is in it."""
-    quoted = _JSON_STRING.match(text)
-    word = quoted[0] if quoted else re.split(r"[ \t]", text, maxsplit=1)[0]
-    return word, text.removeprefix(word).lstrip(" \t")
+    quoted = _JSON_STRING.match(rest)
+    word = quoted[0] if quoted else re.split(r"[ \t]", rest, maxsplit=1)[0]
+    return word, rest.removeprefix(word).lstrip(" \t")
 
 
 def _convert(name: str, word: str) -> Any:

@@ -200,7 +200,10 @@ WRONG_VERSIONS = [
     ),
     wrong(13, 1, "indexes_little_endian", (SEGMENT, '">II"', '"<II"')),
     wrong(13, 3, "never_uses_the_index", (SEGMENT, "file.seek(self._position_before(offset))", "file.seek(0)")),
-    wrong(14, 2, "keeps_half_a_batch", (SEGMENT, "if len(batch) == 1 + batch[0].follow:", "if batch:")),
+    wrong(
+        14, 2, "keeps_half_a_batch",
+        (SEGMENT, "== 1 + batch[0].follow:", "== 1 + batch[0].follow or position == self.path.stat().st_size:"),
+    ),
     wrong(
         14, 1, "leaves_the_tail_in_the_file", (SEGMENT, "disk.truncate(self.path, self.size)", "disk.sync(self.path)")
     ),
