@@ -14,6 +14,7 @@ removed, so it cannot drift from the reference. Its checks drive those functions
     versions.py      telling work from an older starter apart from wrong work
     grades.py        the table, the CSV and Gradescope's results.json
     commands.py      the command line
+    project/         the staged tester, for a broker that is written from nothing
 
 Left out: a sandbox, and a plagiarism detector. See docs/course.md.
 """
