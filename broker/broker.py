@@ -70,36 +70,36 @@ class KafkaBroker(ClusterNode):
     # Writing
 
     def produce(self, writes: Sequence[Write], deadline: float) -> list[WriteResult]:
-        """Append, sync, wait for the commit, and return each write's first offset or its error.
+        """Append, sync, wait for the commit if acks=all, and return each write's first offset or its error.
 
         The writes for one partition share one append and one fsync. Every partition is synced before any is waited
         for, so that their followers copy at the same time.
         """
-        groups: dict[_Destination, list[Write]] = {}
+        by_partition: dict[_Destination, list[Write]] = {}
         for write in writes:
-            groups.setdefault((write.topic, write.partition, write.forward_to), []).append(write)
+            by_partition.setdefault((write.topic, write.partition, write.forward_to), []).append(write)
 
         results: dict[_Destination, Iterator[WriteResult]] = {}
         synced: dict[_Destination, tuple[Partition, Appended]] = {}
-        for key, group in groups.items():
+        for key, its_writes in by_partition.items():
             topic, number, forward_to = key
             if forward_to is None:
                 try:
                     partition = self.leader_partition(topic, number, deadline)
-                    appended = partition.append(group, time.monotonic(), time.time_ns() // 1_000_000)
+                    appended = partition.append(its_writes, time.monotonic(), time.time_ns() // 1_000_000)
                     synced[key] = partition, partition.sync(appended)
                 except MiniKafkaError as error:
-                    results[key] = iter([error.detached()] * len(group))
+                    results[key] = iter([error.detached()] * len(its_writes))
 
         deadline = max(deadline, time.monotonic() + _LEAST_COMMIT_WAIT)
         for key, (partition, appended) in synced.items():
             self.metrics.add(records_in=appended.records)
             results[key] = iter(self._wait_for_commit(partition, appended, deadline))
-        if len(results) < len(groups):
+        if len(results) < len(by_partition):
             forwarder = Forwarder(self.peers, deadline)
-            for (topic, number, leader), group in groups.items():
+            for (topic, number, leader), its_writes in by_partition.items():
                 if leader is not None:
-                    results[topic, number, leader] = iter(forwarder.forward(leader, group))
+                    results[topic, number, leader] = iter(forwarder.forward(leader, its_writes))
         return [next(results[write.topic, write.partition, write.forward_to]) for write in writes]
 
     def _wait_for_commit(self, partition: Partition, appended: Appended, deadline: float) -> list[WriteResult]:
@@ -129,12 +129,12 @@ class KafkaBroker(ClusterNode):
         local: bool = False,
         whole: bool = False,
         abandoned: Callable[[], bool] = bool,
-        watchful: bool = False,
+        check_often: bool = False,
     ) -> FetchResults:
         """A result or an error for each read, within limits that they share. Partition.read explains the options.
 
         With nothing to report, it waits up to `wait` seconds for a record: the long poll. That ends early if it is
-        `abandoned`, which is asked at every wake-up, and a few times a second if the caller is `watchful`.
+        `abandoned`, which is asked at every wake-up, and also a few times a second with `check_often`.
         """
         started = time.monotonic()
         results = self._read_all(reads, max_records, max_bytes, local, whole, started + REQUEST_SECONDS)
@@ -142,7 +142,7 @@ class KafkaBroker(ClusterNode):
             reads = [read._replace(offset=result.next_offset) for read, result in zip(reads, empty)]  # fixes "latest"
             deadline = started + max(wait, REQUEST_SECONDS)
             # A follower's log grows without waking anyone, so a local read must look for itself.
-            check_every = _RECHECK_SECONDS if watchful or local else None
+            check_every = _RECHECK_SECONDS if check_often or local else None
             seconds = remaining(started + wait)
             with self.delay_fetch(reads, seconds, abandoned, check_every) as delayed:
                 while True:

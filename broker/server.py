@@ -1,6 +1,6 @@
 """KafkaServer: one port, and a thread for each connection, which reads requests, dispatches them and answers.
 
-Start at `KafkaRequestHandler.handle`. The rest of this file is how a connection begins and ends.
+Start at `KafkaRequestHandler.handle`. Below its steps come how a connection begins and ends, and then KafkaServer.
 """
 
 import contextlib
@@ -62,7 +62,7 @@ class KafkaRequestHandler(socketserver.BaseRequestHandler):
     _read_ahead = 0  # bytes that were taken in during long polls, since the last real read
 
     def handle(self) -> None:
-        """Read, dispatch, write, answer.
+        """Read requests, dispatch them, write their records to the log, and send the replies.
 
         `requests` is a single request, or all the consecutive writes that have already arrived. Those share one append
         and one fsync, which is why piping a file in is so much faster than typing it.
@@ -84,37 +84,38 @@ class KafkaRequestHandler(socketserver.BaseRequestHandler):
             self._bytes_in += size
             self._read_ahead = 0
             self._codec.feed(buffer[:size])  # no bytes mean the end of input, and then the codec gives a Close
-            while groups := self._decode():
-                yield from groups
+            while runs := self._decode():
+                yield from runs
             filled_the_buffer = size == len(buffer)
             if filled_the_buffer and size < _LARGEST_BUFFER:  # a thousand idle connections should not hold 1 MiB each
                 buffer = memoryview(bytearray(4 * size))
 
     def _decode(self) -> list[list[Incoming]]:
-        """The whole requests that have arrived: consecutive writes in one group, and any other request in its own.
+        """The whole requests that have arrived: consecutive writes in one run, and any other request in its own.
 
-        Until a client is let in, they are decoded one at a time, since each may change what the next is allowed.
+        A client is let in once it is authenticated and within the connection limit. Until then its requests are
+        decoded one at a time, since each may change what the next is allowed.
         """
         is_let_in = self._session.authenticated and self._slot is not Slot.SPARE
-        groups: list[list[Incoming]] = []
+        runs: list[list[Incoming]] = []
         after_a_write = False
         for _ in range(_MOST_TURNS if is_let_in else 1):
             with self._fair_lock:
                 for _ in range(_MOST_IN_A_TURN if is_let_in else 1):
                     request = self._codec.next_event()
                     if request is None:
-                        return groups
+                        return runs
                     if isinstance(request, Request):
                         is_write = request.command in _WRITES
                     else:  # a mistyped line need not part the writes around it
                         is_write = not isinstance(request, KafkaRequest) or request.shares_fsync
                     if not (is_write and after_a_write):
-                        groups.append([])
-                    groups[-1].append(request)
+                        runs.append([])
+                    runs[-1].append(request)
                     after_a_write = is_write
                     if isinstance(request, Close):
-                        return groups
-        return groups
+                        return runs
+        return runs
 
     def _dispatch(self, request: Incoming) -> Outcome:
         """Call the command's handler. A write is not made yet: it comes back as a PendingWrite."""

@@ -44,7 +44,7 @@ from storage.record import (
 from storage.segment import NO_LOCK, CpuLock, LogSegment, find_segment
 from storage.segments import LogSegments
 
-Appended = int | SequenceError | StorageError  # a batch's first offset, or why it has none
+OffsetOrError = int | SequenceError | StorageError  # a batch's first offset, or why it has none
 
 
 class PartitionLog(contextlib.AbstractContextManager["PartitionLog"]):
@@ -112,12 +112,12 @@ class PartitionLog(contextlib.AbstractContextManager["PartitionLog"]):
         self.sync()
         return result
 
-    def append_batches(self, batches: Sequence[NewBatch], epoch: int, now_ms: int | None = None) -> list[Appended]:
+    def append_batches(self, batches: Sequence[NewBatch], epoch: int, now_ms: int | None = None) -> list[OffsetOrError]:
         """Give the batches their offsets and write them, with as few writes as can be. They are not yet synced."""
         now_ms = time.time_ns() // 1_000_000 if now_ms is None else now_ms
         for batch in batches:
             _validate(batch, epoch)
-        results: list[Appended] = []
+        results: list[OffsetOrError] = []
         with self._write_lock:
             while len(results) < len(batches):  # one round, unless a producer has several batches here
                 with self.gate:
@@ -132,13 +132,13 @@ class PartitionLog(contextlib.AbstractContextManager["PartitionLog"]):
 
     def _assign_offsets(
         self, batches: Sequence[NewBatch], start: int, epoch: int, now_ms: int
-    ) -> tuple[list[Appended], list[StoredBatch]]:
+    ) -> tuple[list[OffsetOrError], list[StoredBatch]]:
         """The outcome for each batch from number `start` on, and the encoded form of those that are to be written.
 
         A retry gets the offset that it got the first time, and is not written again. This stops when a producer comes
         up twice, because its second batch can be judged only once its first is in the log.
         """
-        outcomes: list[Appended] = []
+        outcomes: list[OffsetOrError] = []
         encoded: list[StoredBatch] = []
         producers = set()
         offset = self.log_end

@@ -9,6 +9,7 @@ To add a command, declare it in client/commands.py, and write a function with `@
     general.py   PING, HELP, AUTH, STATS and QUIT
     peers.py     what only other brokers send
 
+A command that writes records returns a PendingWrite, and shares an fsync if `_WRITES` in broker/server.py lists it.
 registry.py has the table and `dispatch`, and session.py what is remembered about a connection.
 """
 

@@ -14,11 +14,11 @@ def join_group(
     ticket: Ticket | None, instance: str | None, rejoin: bool,
 ) -> Reply:  # fmt: skip
     groups = session.broker.groups
-    if session_ms is None and session.connection is None:
-        session.connection = groups.open_connection()
+    if session_ms is None and session.connection_id is None:
+        session.connection_id = groups.open_connection()
     view = groups.join(
         group, member, topics, session.deadline,
-        session_ms=session_ms, assignor=assignor, connection=session.connection, ticket=ticket,
+        session_ms=session_ms, assignor=assignor, connection=session.connection_id, ticket=ticket,
         instance=instance, rejoin=rejoin,
     )  # fmt: skip
     session.members[group] = member

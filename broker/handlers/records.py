@@ -96,7 +96,7 @@ def fetch(
         wait_ms / 1000,
         local=local,
         abandoned=session.abandoned,
-        watchful=session.connection is not None,
+        check_often=session.connection_id is not None,
     )
     if isinstance(result, MiniKafkaError):
         raise result
@@ -114,7 +114,7 @@ def fetch_many(
         max_bytes,
         wait_ms / 1000,
         abandoned=session.abandoned,
-        watchful=session.connection is not None,
+        check_often=session.connection_id is not None,
     )
     batches = [batch for result in results if isinstance(result, ReadResult) for batch in result.batches]
     return Reply({"partitions": list(map(_describe, reads, results))}, batches=batches)

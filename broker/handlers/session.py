@@ -24,7 +24,7 @@ class Session:
         self.peer: int | None = None  # the node at the other end, once it has introduced itself
         self.closing = False  # the connection ends after this reply
         self.members: dict[str, str] = {}  # by group: who joined on this connection
-        self.connection: str | None = None  # its name in the metadata, once a member lives with it
+        self.connection_id: str | None = None  # its name in the metadata, once a member lives with it
         # Of the request being handled:
         self.deadline = after(REQUEST_SECONDS)
         self.is_long_poll = False
@@ -35,7 +35,7 @@ class Session:
         `nc -N` hangs up too, and still wants its reply. So a hang-up counts only if the connection holds something that
         others need: a member's partitions, or one of the last connection slots.
         """
-        is_needed = self.connection is not None or self._is_crowded()
+        is_needed = self.connection_id is not None or self._is_crowded()
         return self.broker.stopping.is_set() or (is_needed and self.has_hung_up())
 
     def pass_faults(self, delay: bool) -> None:
@@ -47,5 +47,5 @@ class Session:
             raise ConnectionError("this peer is cut off")
 
     def close(self) -> None:
-        if self.connection is not None and not self.broker.stopping.is_set():
-            self.broker.groups.close_connection(self.connection)
+        if self.connection_id is not None and not self.broker.stopping.is_set():
+            self.broker.groups.close_connection(self.connection_id)

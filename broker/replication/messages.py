@@ -51,7 +51,7 @@ class Bounds(NamedTuple):
 
     log_start: int
     high_watermark: int
-    log_end: int
+    log_end: int  # PartitionLog.synced_end: what is not yet synced is shown to nobody
 
 
 class FollowerPosition(NamedTuple):

@@ -1,8 +1,8 @@
 """Partition: one broker's replica of one partition, as its leader or as a follower.
 
-A write takes three steps: `append`, `sync`, and a wait until `is_committed`. It is committed once the high watermark
-has passed it. Only `_advance_high_watermark` moves a leader's watermark, after its own sync or after a follower's
-fetch. What a follower does is in follower.py.
+A write takes three steps: `append`, `sync`, and with acks=all a wait until `is_committed`. It is committed once the
+high watermark has passed it. Only `_advance_high_watermark` raises a leader's watermark: after its own sync, after a
+follower's fetch, and when the ISR changes. What a follower does is in follower.py.
 """
 
 import threading
@@ -77,7 +77,7 @@ class Partition:
     def append(self, writes: Sequence[Write], now: float, timestamp_ms: int) -> Appended:
         """Put the batches in the log, not yet synced. Raises MiniKafkaError if none of them can go in."""
         if self.problem is not None and self.topic.config.replicas == 1:
-            raise storage_error(self.problem)  # nobody could read on past the damage to what we acknowledged
+            raise storage_error(self.problem)  # a record appended after the damage could never be read
         with self.role_lock:
             if self.leadership is None or self.log is None:
                 raise MiniKafkaError("NO_LEADER", f"this broker has just stopped leading {self.name}; try again")
@@ -124,7 +124,10 @@ class Partition:
         return appended
 
     def is_committed(self, appended: Appended) -> bool:
-        """Whether the writes may get their OK. After a spell as a follower, their offsets may hold other records."""
+        """Whether the writes may get their OK. If none has acks=all, `commit_end` is 0, and they may at once.
+
+        If this replica has been a follower since the append, their offsets may hold other records, so they may not.
+        """
         with self.changed:
             still_ours = self.leader_since == appended.leader_since
             return appended.commit_end == 0 or (still_ours and self.high_watermark >= appended.commit_end)

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 
 from storage.batch import NewBatch, StoredBatch
 from storage.errors import CorruptLogError, OffsetOutOfRangeError, SequenceError, StorageError, UncertainWriteError
-from storage.partition_log import Appended
+from storage.partition_log import OffsetOrError
 from storage.producers import ProducerTable
 from storage.record import NO_PRODUCER, Origin
 from storage.state import LogState
@@ -64,8 +64,8 @@ class MemoryLog:
     def end_of_epoch(self, epoch: int) -> tuple[int, int]:
         return self._state.epochs.end_of(epoch, self.log_end)
 
-    def append_batches(self, batches: Sequence[NewBatch], epoch: int, now_ms: int | None = None) -> list[Appended]:
-        results: list[Appended] = []
+    def append_batches(self, batches: Sequence[NewBatch], epoch: int, now_ms: int | None = None) -> list[OffsetOrError]:
+        results: list[OffsetOrError] = []
         for records, origin, may_start_anywhere in batches:
             try:
                 offset = None

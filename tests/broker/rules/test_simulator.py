@@ -16,11 +16,11 @@ from tests.broker.rules.planted import PLANTED
 
 ROOT = Path(__file__).parents[3]
 
-# About one seed in a hundred finds each of these. One that does is tried first, to save the search.
+# Few seeds find each of these. One that does is tried first, to save the search.
 RARE = {
-    "cuts_back_to_nothing_for_a_leader_that_started_over": 87,
-    "exchanges_epochs_only_once": 127,
-    "ignores_the_epoch_in_a_fetch": 159,
+    "cuts_back_to_nothing_for_a_leader_that_started_over": 60,
+    "exchanges_epochs_only_once": 8,
+    "ignores_the_epoch_in_a_fetch": 261,
 }
 
 result_of = functools.cache(simulate)
