@@ -24,7 +24,7 @@ from broker import BrokerConfig, KafkaServer  # noqa: E402
 TOUR = ROOT / "docs" / "tour.md"
 REQUESTS = ("PRODUCE orders 0 hello", "FETCH orders 0 0 1")
 _PACKAGES = ("broker", "client", "raft", "storage")
-_REPEATS = 5
+_REPEATS = 20
 
 
 class Function(NamedTuple):
@@ -40,11 +40,13 @@ class Recorder:
 
     def __init__(self) -> None:
         self.calls: list[Stack] = []
-        self.is_waiting = threading.Event()  # the connection's thread has come back to read the next request
+        self.is_waiting = threading.Event()  # the connection's thread has replied, and come back to read
 
     def __call__(self, frame: FrameType, event: str, argument: object) -> None:
         if event == "call" and _function(frame) is not None:
             self.calls.append(_stack(frame))
+        elif event == "c_call" and getattr(argument, "__name__", "") == "sendall":
+            self.is_waiting.clear()
         elif event == "c_call" and getattr(argument, "__name__", "") == "recv_into":
             self.is_waiting.set()
 
@@ -64,8 +66,6 @@ def traces() -> dict[str, list[Stack]]:
         ):
 
             def calls_of(request: str) -> list[Stack]:
-                recorder.is_waiting.wait()
-                recorder.is_waiting.clear()
                 recorder.calls = []
                 connection.sendall(request.encode() + b"\n")
                 if not (reply := connection.recv(65536)).startswith(b"OK "):
@@ -73,7 +73,6 @@ def traces() -> dict[str, list[Stack]]:
                 recorder.is_waiting.wait()
                 return list(recorder.calls)
 
-            connection.sendall(b"\n")  # the first byte chooses the protocol
             calls_of("CREATE_TOPIC orders")
             return {request: _in_every_run([calls_of(request) for _ in range(_REPEATS)]) for request in REQUESTS}
     finally:

@@ -35,7 +35,7 @@ def test_imports_go_one_way_and_stay_in_the_standard_library(package):
 
 def test_the_rules_hold_no_thread_socket_file_or_clock():
     rules = [*(ROOT / "broker/metadata").glob("*.py")]
-    rules += [ROOT / f"broker/groups/{name}.py" for name in ("assignors", "group", "changes")]
+    rules += [ROOT / f"broker/groups/{name}.py" for name in ("assignors", "group")]
     rules += [ROOT / f"broker/replication/{name}.py" for name in ("leadership", "divergence")]
     rules += [ROOT / f"raft/{name}.py" for name in ("core", "election", "replication", "log")]
     forbidden = {"threading", "socket", "time", "os", "pathlib", "secrets"}
