@@ -94,8 +94,12 @@ class BackupDetector:
     def greeting(self, to: int) -> Fields:
         """What this node remembers of that one, and its own history."""
         index, history = self._applied
-        of_you = {"you_were": self._heard.get(to), "your_directory": self._identity.directory_of(to)}
-        return {**of_you, "applied": index, "controllers": history.controllers}
+        return {
+            "you_were": self._heard.get(to),
+            "your_directory": self._identity.directory_of(to),
+            "applied": index,
+            "controllers": history.controllers,
+        }
 
     def check_greeting(self, node: int, greeting: Fields) -> bool:
         """Whether that node shares this one's history. Raises OSError if what it tells us cannot be stored."""

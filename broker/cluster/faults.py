@@ -25,23 +25,24 @@ class Faults:
 
     def apply(self, action: str, argument: str | None) -> dict[str, object]:
         """Carry out a FAULT command, and return the faults now in force. Cuts add up until they are healed."""
-        if action == "cut":
-            self.cut |= self._node_ids(argument)
-            self._events.warning(
-                EventKind.FAULT, f"fault: cut off from node(s) {', '.join(map(str, sorted(self.cut)))}"
-            )
-        elif action == "delay":
-            if argument is None or not _is_number(argument) or int(argument) > MAX_DELAY_MS:
-                raise bad_request(f"give a delay from 0 to {MAX_DELAY_MS} milliseconds, such as FAULT DELAY 300")
-            self.delay = int(argument) / 1000
-            self._events.warning(EventKind.FAULT, f"fault: traffic with peers is delayed by {argument} ms each way")
-        elif argument is not None:
-            raise bad_request("FAULT HEAL takes no argument: it ends every cut and delay at this node")
-        else:
-            if self.cut or self.delay:
-                self._events.warning(EventKind.FAULT, "fault: healed")
-            self.cut = frozenset()
-            self.delay = 0.0
+        match action:
+            case "cut":
+                self.cut |= self._node_ids(argument)
+                self._events.warning(
+                    EventKind.FAULT, f"fault: cut off from node(s) {', '.join(map(str, sorted(self.cut)))}"
+                )
+            case "delay":
+                if argument is None or not _is_number(argument) or int(argument) > MAX_DELAY_MS:
+                    raise bad_request(f"give a delay from 0 to {MAX_DELAY_MS} milliseconds, such as FAULT DELAY 300")
+                self.delay = int(argument) / 1000
+                self._events.warning(EventKind.FAULT, f"fault: traffic with peers is delayed by {argument} ms each way")
+            case _:
+                if argument is not None:
+                    raise bad_request("FAULT HEAL takes no argument: it ends every cut and delay at this node")
+                if self.cut or self.delay:
+                    self._events.warning(EventKind.FAULT, "fault: healed")
+                self.cut = frozenset()
+                self.delay = 0.0
         return self.describe()
 
     def describe(self) -> dict[str, object]:

@@ -44,8 +44,13 @@ class GroupCoordinator:
         """
         check_name("group", group)
         check_name("member", member)
-        data: Fields = {**_who(group, member, instance), "topics": list(topics), "session_ms": session_ms}
-        data |= {"assignor": assignor, "connection": connection if session_ms is None else None}
+        data: Fields = {
+            **_who(group, member, instance),
+            "topics": list(topics),
+            "session_ms": session_ms,
+            "assignor": assignor,
+            "connection": connection if session_ms is None else None,
+        }
         if keep is not None:
             data["keep"] = sorted(keep)
         if rejoin:

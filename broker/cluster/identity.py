@@ -44,8 +44,14 @@ class Identity:
 
     def greeting(self, to: int) -> Fields:
         """What a connection to a peer opens with."""
-        mine = {"node_id": self._config.node_id, "cluster_id": self._data.cluster_id, "voters": self._config.voters}
-        return {**mine, "to": to, "format_version": FORMAT_VERSION, "token": self._config.peer_token}
+        return {
+            "node_id": self._config.node_id,
+            "cluster_id": self._data.cluster_id,
+            "voters": self._config.voters,
+            "to": to,
+            "format_version": FORMAT_VERSION,
+            "token": self._config.peer_token,
+        }
 
     def check_greeting(self, greeting: Fields) -> int:
         """The node that sent it, or UNAUTHORIZED with the reason."""

@@ -52,8 +52,13 @@ class BrokerLifecycle:
 
     def join_task(self, hostname: str, port: int, admin_port: int | None) -> Task[bool]:
         """Register under these addresses. Returns True when the broker can serve, or False if it is stopped first."""
-        addresses = {"host": hostname, "port": port, "admin_port": admin_port}
-        self._registration = {**self._this_run, **addresses, "unverified": True}
+        self._registration = {
+            **self._this_run,
+            "host": hostname,
+            "port": port,
+            "admin_port": admin_port,
+            "unverified": True,
+        }
         try:
             yield from self._join_cluster()
             for record_type, request in self._logs.topics_to_adopt():

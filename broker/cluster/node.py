@@ -83,8 +83,10 @@ class ClusterNode:
         if self.failure is not None:
             raise MiniKafkaError("NO_CONTROLLER", f"this broker has halted: {self.failure}")
         if not self.wait_until_ready(min(deadline, after(4 * self.config.timing.election_max))):
-            reason = "this broker is still starting: it needs a controller, and then reads its logs"
-            raise MiniKafkaError("NO_CONTROLLER", f"{reason}; try again")
+            raise MiniKafkaError(
+                "NO_CONTROLLER",
+                "this broker is still starting: it needs a controller, and then reads its logs; try again",
+            )
 
     def halt(self, reason: str) -> None:
         """Stop for good, because going on could lose or fork data. Any thread may call this, and it does not wait."""

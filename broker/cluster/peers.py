@@ -3,10 +3,10 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable
 
 from broker.cluster.backups import BackupDetector
 from broker.cluster.faults import Faults
+from broker.cluster.host import Condition
 from broker.cluster.identity import Identity
 from broker.config import REQUEST_SECONDS, BrokerConfig
 from broker.metadata.model import Fields
@@ -18,10 +18,6 @@ from client.protocol.messages import Reply
 
 _IDLE_CONNECTIONS = 8
 _GIVE_UP_CHECK = 0.25  # how often a waiting caller asks whether the answer still matters
-
-
-def _never() -> bool:
-    return False
 
 
 class Peers:
@@ -71,14 +67,14 @@ class Peers:
             self.call(node, KafkaCommand.PING, {}, deadline)
 
     def ask(
-        self, node: int, operation: str, body: Fields, deadline: float, give_up: Callable[[], object] = _never
+        self, node: int, operation: str, body: Fields, deadline: float, give_up: Condition = lambda: False
     ) -> Fields:
         """One of the operations in handlers/peers.py."""
         args = {"body": {"operation": operation, **body}}
         return self.call(node, KafkaCommand.PEER_CALL, args, deadline, give_up).fields
 
     def call(
-        self, node: int, command: KafkaCommand, args: Fields, deadline: float, give_up: Callable[[], object] = _never
+        self, node: int, command: KafkaCommand, args: Fields, deadline: float, give_up: Condition = lambda: False
     ) -> Reply:
         """Raises the peer's MiniKafkaError, or OSError if no answer came: then the request may or may not have run."""
         self._pass_faults(node, deadline)
@@ -119,9 +115,7 @@ class Peers:
         if "you_were" not in answer or not self._backups.check_greeting(node, answer):
             raise ConnectionRefusedError(f"node {node} runs another version, or has another history")
 
-    def _receive(
-        self, connection: Connection, deadline: float, give_up: Callable[[], object]
-    ) -> Reply | MiniKafkaError:
+    def _receive(self, connection: Connection, deadline: float, give_up: Condition) -> Reply | MiniKafkaError:
         while True:
             try:
                 return connection.receive(_GIVE_UP_CHECK)

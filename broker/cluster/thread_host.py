@@ -12,7 +12,7 @@ from broker.config import BrokerConfig
 from broker.metadata.model import Fields
 from broker.metadata.view import ClusterMetadata
 from broker.runtime.threads import remaining
-from raft import RaftNode, RaftStatus
+from raft import RaftNode
 from storage.events import EventLog
 
 
@@ -25,6 +25,11 @@ class ThreadHost:
         self.config = config
         self.events = events
         self.lock: AbstractContextManager[Any] = cache.changed
+        self.now = time.monotonic
+        self.is_stopping = cache.stopping.is_set
+        self.raft_status = raft.status
+        self.wake = cache.wake
+        self.wait_for = cache.wait_for
         self._cache = cache
         self._raft = raft
         self._peers = peers
@@ -33,23 +38,8 @@ class ThreadHost:
     def metadata(self) -> ClusterMetadata:
         return self._cache.metadata
 
-    def now(self) -> float:
-        return time.monotonic()
-
     def random_name(self, size: int) -> str:
         return secrets.token_hex(size)
-
-    def is_stopping(self) -> bool:
-        return self._cache.stopping.is_set()
-
-    def raft_status(self) -> RaftStatus:
-        return self._raft.status()
-
-    def wake(self) -> None:
-        self._cache.wake()
-
-    def wait_for(self, condition: Condition, deadline: float) -> bool:
-        return self._cache.wait_for(condition, deadline)
 
     def read_index(self, deadline: float) -> int:
         return self._raft.read_index(remaining(deadline))

@@ -79,8 +79,7 @@ class Group:
 
     def member(self, name: str, generation: int | None = None) -> Member:
         """The member, if it may speak for that generation."""
-        member = self.members.get(name)
-        if member is None:
+        if (member := self.members.get(name)) is None:
             raise unknown_member(self.name, name)
         if generation is not None and not member.joined <= generation <= self.generation:
             raise MiniKafkaError(

@@ -31,9 +31,8 @@ def admit_directory(metadata: ClusterMetadata, data: Fields) -> None:
             node=node,
         )
         _set_alive(metadata, node, False)
-        for topic, number, state in metadata.partitions():
-            if node in state.replicas:
-                _update(metadata, topic, number, elections.after_data_loss(state, node, metadata.alive))
+        for topic, number, state in metadata.partitions_on(node):
+            _update(metadata, topic, number, elections.after_data_loss(state, node, metadata.alive))
 
 
 def register_broker(metadata: ClusterMetadata, data: Fields) -> None:
@@ -63,9 +62,8 @@ def broker_down(metadata: ClusterMetadata, data: Fields) -> None:
         metadata.add_event(EventKind.BROKER, f"broker {node} is down ({data['reason']})", node=node)
         _set_alive(metadata, node, False)
         alive = metadata.alive
-        for topic, number, state in metadata.partitions():
-            if node in state.replicas:
-                _update(metadata, topic, number, elections.after_broker_down(state, node, topic.config.min_isr, alive))
+        for topic, number, state in metadata.partitions_on(node):
+            _update(metadata, topic, number, elections.after_broker_down(state, node, topic.config.min_isr, alive))
 
 
 def broker_up(metadata: ClusterMetadata, data: Fields) -> None:

@@ -119,6 +119,5 @@ class Controller:
             key = (topic.topic_id, number, change)
             self._due_since[key] = due_before.get(key, now)
             if now - self._due_since[key] >= wait:
-                partition = {"topic": topic.name, "topic_id": topic.topic_id, "partition": number}
-                changes.append({**partition, "change": change, "epoch": state.epoch})
+                changes.append({**topic.subject(number), "change": change, "epoch": state.epoch})
         return [("change_partitions", {"changes": changes})] if changes else []

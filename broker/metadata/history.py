@@ -29,10 +29,7 @@ class History(NamedTuple):
 
     def controller_at(self, index: int) -> str | None:
         """Who wrote the record at `index`, or None if that is forgotten."""
-        for name, first in reversed(self.controllers):
-            if first <= index:
-                return name
-        return None
+        return next((name for name, first in reversed(self.controllers) if first <= index), None)
 
     def contradicts(self, other: "History", index: int) -> bool:
         """Whether two nodes, which have both applied the record at `index`, have different ones there."""

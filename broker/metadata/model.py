@@ -102,3 +102,7 @@ class Topic:
             has = f"partitions 0 to {last}" if last else "only partition 0"
             raise MiniKafkaError("UNKNOWN_PARTITION", f"topic {self.name!r} has {has}, not {number}")
         return self.partitions[number]
+
+    def subject(self, number: int) -> Fields:
+        """How an entry of a `change_partitions` record names one of these partitions."""
+        return {"topic": self.name, "topic_id": self.topic_id, "partition": number}

@@ -15,7 +15,7 @@ Step = Callable[[ClusterMetadata, Fields], None]
 
 
 def _nothing(metadata: ClusterMetadata, data: Fields) -> None:
-    pass
+    """For a record that changes nothing, or that needs no check."""
 
 
 class RecordType(NamedTuple):

@@ -41,23 +41,24 @@ def load_snapshot(index: int, files: dict[str, bytes]) -> ClusterMetadata:
     metadata.applied_index = index
     for row in map(json.loads, files[METADATA_FILE].splitlines()):
         [(kind, fields)] = row.items()
-        if kind == "cluster":
-            metadata.cluster_id = fields["cluster_id"]
-            metadata.partitions_index = fields["layout_index"]
-            metadata.directories = {node: DirectoryInfo(*rest) for node, *rest in fields["directories"]}
-            metadata.deleted_topics = fields["deleted_topics"]
-            metadata.history = History.from_json(fields.get("controllers", []))
-        elif kind == "broker":
-            metadata.brokers[fields["node_id"]] = BrokerInfo(**fields)
-        elif kind == "topic":
-            config = TopicConfig(**fields["config"])
-            metadata.topics[fields["name"]] = Topic(fields["name"], fields["topic_id"], config, [])
-        elif kind == "partition":
-            metadata.topics[fields["topic"]].partitions.append(_partition(fields))
-        elif kind == "ticket":
-            metadata.tickets[fields["client"]] = fields["number"]
-        else:
-            metadata.groups[fields["name"]] = _group(fields)
+        match kind:
+            case "cluster":
+                metadata.cluster_id = fields["cluster_id"]
+                metadata.partitions_index = fields["layout_index"]
+                metadata.directories = {node: DirectoryInfo(*rest) for node, *rest in fields["directories"]}
+                metadata.deleted_topics = fields["deleted_topics"]
+                metadata.history = History.from_json(fields.get("controllers", []))
+            case "broker":
+                metadata.brokers[fields["node_id"]] = BrokerInfo(**fields)
+            case "topic":
+                config = TopicConfig(**fields["config"])
+                metadata.topics[fields["name"]] = Topic(fields["name"], fields["topic_id"], config, [])
+            case "partition":
+                metadata.topics[fields["topic"]].partitions.append(_partition(fields))
+            case "ticket":
+                metadata.tickets[fields["client"]] = fields["number"]
+            case _:
+                metadata.groups[fields["name"]] = _group(fields)
     for row in map(json.loads, files[OFFSETS_FILE].splitlines()):
         metadata.groups[row["group"]].offsets[row["topic"], row["partition"]] = row["next_offset"]
     return metadata
@@ -90,8 +91,13 @@ def _group_fields(group: Group) -> Fields:
         }
         for name, member in group.members.items()
     }
-    fields = {"name": group.name, "generation": group.generation, "assignor": group.assignor, "members": members}
-    return {**fields, "fenced": group.fenced}
+    return {
+        "name": group.name,
+        "generation": group.generation,
+        "assignor": group.assignor,
+        "members": members,
+        "fenced": group.fenced,
+    }
 
 
 def _group(fields: Fields) -> Group:

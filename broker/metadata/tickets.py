@@ -27,8 +27,10 @@ def check(metadata: ClusterMetadata, data: Fields) -> None:
     if "ticket" in data:
         client, number = data["ticket"]
         if number <= (latest := metadata.tickets.get(client, 0)):
-            message = f"the change with ticket={client}:{latest} has been made; to make this one, give a higher number"
-            raise MiniKafkaError("OVERTAKEN", message)
+            raise MiniKafkaError(
+                "OVERTAKEN",
+                f"the change with ticket={client}:{latest} has been made; to make this one, give a higher number",
+            )
 
 
 def skips_a_try(metadata: ClusterMetadata, data: Fields) -> bool:

@@ -39,15 +39,13 @@ class ClusterMetadata:
         return {node for node, broker in self.brokers.items() if broker.alive}
 
     def topic(self, name: str) -> Topic:
-        topic = self.topics.get(name)
-        if topic is None:
+        if (topic := self.topics.get(name)) is None:
             hint = did_you_mean(name, list(self.topics)) or "; LIST_TOPICS shows the topics, and CREATE_TOPIC makes one"
             raise MiniKafkaError("UNKNOWN_TOPIC", f"no topic {quoted(name)}{hint}")
         return topic
 
     def group(self, name: str) -> Group:
-        group = self.groups.get(name)
-        if group is None:
+        if (group := self.groups.get(name)) is None:
             hint = did_you_mean(name, list(self.groups)) or "; LIST_GROUPS shows the groups, and JOIN_GROUP makes one"
             raise MiniKafkaError("UNKNOWN_GROUP", f"no group {quoted(name)}{hint}")
         return group
@@ -56,6 +54,10 @@ class ClusterMetadata:
         for topic in self.topics.values():
             for number, state in enumerate(topic.partitions):
                 yield topic, number, state
+
+    def partitions_on(self, node: int) -> list[tuple[Topic, int, PartitionState]]:
+        """The partitions that have a replica on this broker."""
+        return [(topic, number, state) for topic, number, state in self.partitions() if node in state.replicas]
 
     def partition_counts(self) -> dict[str, int]:
         return {name: len(topic.partitions) for name, topic in self.topics.items()}

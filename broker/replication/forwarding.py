@@ -34,8 +34,10 @@ class Forwarder:
     def _send(self, leader: int, run: list[Write]) -> WriteResult:
         topic, partition, _, acks, _ = run[0]
         if not self._is_reachable(leader) or not remaining(self._deadline):
-            reason = f"broker {leader} leads {topic}/{partition}, but cannot be reached from here in time"
-            return MiniKafkaError("NO_LEADER", f"{reason}; try again")
+            return MiniKafkaError(
+                "NO_LEADER",
+                f"broker {leader} leads {topic}/{partition}, but cannot be reached from here in time; try again",
+            )
         singles = [write.batch.records.unpack() for write in run]
         records = Records([one.keys[0] for one in singles], [one.values[0] for one in singles])
         args = {"topic": topic, "partition": partition, "acks": acks, "records": records}
@@ -46,8 +48,10 @@ class Forwarder:
         except MiniKafkaError as error:
             return error.detached()
         except OSError:
-            reason = f"the write was forwarded to broker {leader}, which did not answer"
-            return MiniKafkaError("OUTCOME_UNKNOWN", f"{reason}; FETCH to see whether it is there")
+            return MiniKafkaError(
+                "OUTCOME_UNKNOWN",
+                f"the write was forwarded to broker {leader}, which did not answer; FETCH to see whether it is there",
+            )
 
     def _is_reachable(self, leader: int) -> bool:
         """Find out that the connection is dead while we can still say that nothing was written."""

@@ -335,8 +335,10 @@ class Partition:
         if isinstance(problem, CorruptLogError):
             self.set_problem(problem)
             if self.leadership is not None and len(self.leadership.state.isr) > 1:
-                reason = f"this broker's copy of {self.name} is damaged, and another replica is taking over"
-                return MiniKafkaError("NO_LEADER", f"{reason}; try again")
+                return MiniKafkaError(
+                    "NO_LEADER",
+                    f"this broker's copy of {self.name} is damaged, and another replica is taking over; try again",
+                )
         return storage_error(problem)
 
 

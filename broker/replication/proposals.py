@@ -37,8 +37,7 @@ def proposals(partition: Partition, alive: Collection[int], now: float) -> list[
                 changes.append({"change": "isr", "isr": list(isr), "version": state.version})
             for node in leadership.newly_verified():
                 propose("verified", node)
-    subject = {"topic": partition.topic.name, "topic_id": partition.topic.topic_id, "partition": partition.number}
-    return [{**subject, **change} for change in changes]
+    return [{**partition.topic.subject(partition.number), **change} for change in changes]
 
 
 def may_start_over(partition: Partition) -> bool:

@@ -101,8 +101,7 @@ class ReplicaManager:
         for topic, number, state in self._hosted()[1]:
             partition = self.get(topic.topic_id, number)
             if partition is not None and partition.log is not None and partition.log.last_epoch > state.epoch:
-                subject = {"topic": topic.name, "topic_id": topic.topic_id, "partition": number}
-                changes.append({**subject, "change": "raise_epoch", "epoch": partition.log.last_epoch})
+                changes.append({**topic.subject(number), "change": "raise_epoch", "epoch": partition.log.last_epoch})
         return changes
 
     def close(self) -> bool:
@@ -156,11 +155,8 @@ class ReplicaManager:
     def _hosted(self) -> tuple[int, list[tuple[Topic, int, PartitionState]]]:
         """The partitions that have a replica here, and the index of the metadata that says so."""
         with self._cache.changed:
-            metadata, node = self._cache.metadata, self._config.node_id
-            hosted = [
-                (topic, number, state) for topic, number, state in metadata.partitions() if node in state.replicas
-            ]
-            return metadata.partitions_index, hosted
+            metadata = self._cache.metadata
+            return metadata.partitions_index, metadata.partitions_on(self._config.node_id)
 
     def _update_roles(self, states: dict[tuple[str, int], PartitionState]) -> None:
         for partition in self.all():
