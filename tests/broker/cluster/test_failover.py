@@ -72,7 +72,8 @@ def test_below_min_isr_only_acks_1_is_taken_and_is_shown_once_copied(cluster):
     leader, follower, _ = cluster.create("strict", "min_isr=3")
     cluster.write("strict", "a")
     cluster.stop(follower)
-    wait_until(lambda: not cluster.broker(leader).replica_manager.all()[0].has_enough_replicas(time.monotonic()))
+    leadership = cluster.broker(leader).hosted_partition("strict", 0).leadership
+    wait_until(lambda: not leadership.has_enough_replicas(time.monotonic()))
     assert cluster.ask("PRODUCE strict 0 refused", leader).code == "NOT_ENOUGH_REPLICAS"
     assert len(cluster.partition("strict")["isr"]) == 3
     cluster.ok("PRODUCE strict 0 acks=1 b", leader)
