@@ -143,8 +143,7 @@ class KafkaBroker(ClusterNode):
             deadline = started + max(wait, REQUEST_SECONDS)
             # A follower's log grows without waking anyone, so a local read must look for itself.
             check_every = _RECHECK_SECONDS if watchful or local else None
-            seconds = remaining(started + wait)
-            with self.delay_fetch(reads, seconds, abandoned, check_every) as delayed:
+            with self.delay_fetch(reads, remaining(started + wait), abandoned, check_every) as delayed:
                 while True:
                     results = self._read_all(reads, max_records, max_bytes, local, whole, deadline)
                     if not _if_all_empty(results) or not delayed.wait():

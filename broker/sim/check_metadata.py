@@ -3,7 +3,6 @@
 import copy
 import pickle
 from dataclasses import replace
-from typing import Any
 
 from broker.groups.assignors import TopicPartition
 from broker.metadata.view import ClusterMetadata
@@ -25,7 +24,7 @@ class MetadataChecker:
         self._states = [ClusterMetadata()]  # by index: a copy from the first node to get there
         self._commits: dict[TopicPartition, list[tuple[int, int]]] = {}  # the index and offset of each that counted
         self._highest: dict[tuple[str, TopicPartition], int] = {}  # by instance, whose offsets only ever rise
-        self._acknowledged: dict[TopicPartition, int] = {}  # the index of the last commit that got its OK
+        self.acknowledged: dict[TopicPartition, int] = {}  # the index of the last commit that got its OK
         self._beliefs: dict[str, dict[TopicPartition, int]] = {}  # by instance: see `believes`
         self._holders: dict[str, str] = {}  # by member name, the instance that last joined under it
         self._fenced: set[str] = set()  # the instances from which another has taken the name
@@ -53,7 +52,7 @@ class MetadataChecker:
         return metadata.partitions_index == record.index
 
     def compare(self, node: int, metadata: ClusterMetadata) -> None:
-        expected: dict[str, Any] = vars(self._states[metadata.applied_index])
+        expected = vars(self._states[metadata.applied_index])
         for name, value in vars(metadata).items():
             if name != "events" and value != expected[name]:
                 detail = f"at record {metadata.applied_index}, node {node} differs from another in its {name}"
@@ -122,10 +121,7 @@ class MetadataChecker:
 
     def commit_acknowledged(self, partitions: list[TopicPartition], index: int) -> None:
         for partition in partitions:
-            self._acknowledged[partition] = max(index, self._acknowledged.get(partition, 0))
-
-    def acknowledged_commits(self) -> dict[TopicPartition, int]:
-        return dict(self._acknowledged)
+            self.acknowledged[partition] = max(index, self.acknowledged.get(partition, 0))
 
     def offsets_read(self, offsets: dict[TopicPartition, int], acknowledged: dict[TopicPartition, int]) -> None:
         """Each offset must be from the commit that was `acknowledged` before the read began, or from a later one."""

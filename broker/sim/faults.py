@@ -259,12 +259,9 @@ class Faults(FaultSchedule):
             )
 
     def _put_back_partition(self, machine: Machine) -> None:
-        self._put_back_some(machine, count=1)
+        self._put_back_topic(machine, count=1)
 
-    def _put_back_topic(self, machine: Machine) -> None:
-        self._put_back_some(machine, count=None)
-
-    def _put_back_some(self, machine: Machine, count: int | None) -> None:
+    def _put_back_topic(self, machine: Machine, count: int | None = None) -> None:
         """Often the whole cluster is down meanwhile, so that no running leader can tell."""
         if self._backups[machine.node_id]:
             backup = self._random.choice(self._backups[machine.node_id])

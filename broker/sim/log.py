@@ -41,19 +41,19 @@ class MemoryLog:
     """The epochs and the producers are kept by storage's own LogState."""
 
     directory = Path("memory")
-    batches: list[Batch]
-    log_start: int
-    synced_end: int
-    log_end: int
-    damaged: Batch | None  # a read that reaches this batch fails
-    lacks_segment: bool  # and then opening the log fails too
-    _state: LogState
-    _state_at_start: LogState
 
     def __init__(self) -> None:
         self.failure: str | None = None
         self.next_sync_fails = False
         self.restart_at(0)
+
+    def restart_at(self, offset: int) -> None:
+        self.batches: list[Batch] = []
+        self.damaged: Batch | None = None  # a read that reaches this batch fails
+        self.lacks_segment = False  # and then opening the log fails too
+        self.log_start = self.synced_end = self.log_end = offset
+        self._state_at_start = LogState(producers=ProducerTable(forgetful=offset > 0))
+        self._state = self._state_at_start.copy()
 
     @property
     def last_epoch(self) -> int:
@@ -101,12 +101,6 @@ class MemoryLog:
             self._state, self.log_end = self._state_at_start.copy(), self.log_start
             self.append_replicated(kept)
             self.synced_end = self.log_end
-
-    def restart_at(self, offset: int) -> None:
-        self.batches, self.damaged, self.lacks_segment = [], None, False
-        self.log_start = self.synced_end = self.log_end = offset
-        self._state_at_start = LogState(producers=ProducerTable(forgetful=offset > 0))
-        self._state = self._state_at_start.copy()
 
     def read_batches(self, offset: int, end: int, max_records: int, max_bytes: int, *, whole: bool) -> list[Batch]:
         """Always whole batches. A record counts as one byte."""

@@ -101,7 +101,7 @@ class SimMember(Process):
             yield from broker.controller.catch_up_task(broker.deadline())
             return dict(broker.metadata.groups[GROUP].offsets)
 
-        acknowledged = self._checker.acknowledged_commits()
+        acknowledged = dict(self._checker.acknowledged)
         with contextlib.suppress(MiniKafkaError):
             self._checker.offsets_read((yield from self._request(read)), acknowledged)
 

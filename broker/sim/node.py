@@ -141,12 +141,13 @@ class Machine:
             log.recover(self.cluster.world.random.randint(log.synced_end, log.log_end))
 
     def reachable_peers(self) -> list["Machine"]:
-        cuts, peers = self.cluster.network.cuts, []
-        for node, peer in self.cluster.machines.items():
-            is_cut = (self.node_id, node) in cuts or (node, self.node_id) in cuts
-            if peer is not self and peer.runs and not (is_cut or peer.broker.dead or peer.broker.paused):
-                peers.append(peer)
-        return peers
+        cuts = self.cluster.network.cuts
+        return [
+            peer
+            for node, peer in self.cluster.machines.items()
+            if peer is not self and peer.runs and not (peer.broker.dead or peer.broker.paused)
+            if (self.node_id, node) not in cuts and (node, self.node_id) not in cuts
+        ]
 
     def _greet(self, peer: "Machine") -> None:
         ours, theirs = self.broker.backups, peer.broker.backups

@@ -21,7 +21,6 @@ from broker.replication.log_manager import LogManager
 from broker.replication.messages import FollowerPosition, LeaderAnswer, Write
 from broker.replication.partition import Partition
 from broker.replication.replica_fetch import Answers, ReplicaFetch
-from broker.replication.replica_manager import Partitions as PartitionDict
 from broker.replication.replica_manager import ReplicaManager
 from broker.sim.broker_process import BrokerProcess
 from broker.sim.check_records import Disk, show
@@ -89,7 +88,7 @@ class Partitions:
         self._synced = Signal(world)  # or roles have changed
         self._committed = Signal(world)
         self._cache = SimpleNamespace(metadata=broker.metadata, changed=contextlib.nullcontext())
-        self._partitions: PartitionDict = {}
+        self._partitions: dict[tuple[str, int], Partition] = {}  # by topic id
         self._manager = ReplicaManager(
             BrokerConfig(node_id=broker.node_id, timing=broker.timing),
             self._partitions,
@@ -118,9 +117,7 @@ class Partitions:
     def _follow_metadata(self) -> Task[None]:
         broker = self._broker
         while True:
-            yield from broker.applied.wait_for(
-                lambda: broker.metadata.partitions_index > self._manager.applied_index, 1.0
-            )
+            yield broker.applied.wait_for(lambda: broker.metadata.partitions_index > self._manager.applied_index, 1.0)
             yield broker.sleep(0, self._world.random.choice([0.005, 0.005, 0.005, 0.4]))  # a thread can be late
             self._cache.metadata = broker.metadata  # a snapshot replaces it
             if self._manager.has_work():
@@ -162,7 +159,7 @@ class Partitions:
             index, partitions = self._manager.applied_index, dict(self._open)
             asked = [(key, at) for key, partition in partitions.items() if (at := follower.position(partition, leader))]
             if not asked:
-                yield from self._roles_changed.wait_for(functools.partial(self._has_moved_on, index), 60)
+                yield self._roles_changed.wait_for(functools.partial(self._has_moved_on, index), 60)
                 continue
             peer = broker.cluster.broker(leader)
             request = functools.partial(peer.partitions.answer_fetch, broker.node_id, index, asked)
@@ -208,7 +205,7 @@ class Partitions:
         if (answers := fetch.answer_now()) is not None:
             return answers
         seconds = self._timing.follower_poll if index == own_index else _SHORT_POLL
-        yield from self._synced.wait_for(lambda: fetch.has_news() or self._has_moved_on(own_index), seconds)
+        yield self._synced.wait_for(lambda: fetch.has_news() or self._has_moved_on(own_index), seconds)
         return fetch.read()
 
     def write(self, key: TopicPartition, batch: NewBatch, acks: str) -> Task[int]:
@@ -223,7 +220,7 @@ class Partitions:
             if given_up := partition.give_up_on(appended, world.now, deadline, stopping=False):
                 results = given_up
                 break
-            yield from self._committed.wait_for(functools.partial(partition.is_committed, appended), 0.5)
+            yield self._committed.wait_for(functools.partial(partition.is_committed, appended), 0.5)
         [offset] = results
         if isinstance(offset, MiniKafkaError):
             raise offset

@@ -1,6 +1,5 @@
 """One seeded run: a cluster starts, clients work while faults strike, then all is healed and must work again."""
 
-import dataclasses
 import logging
 import string
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from broker.sim.faults import LONG_RESTART_WAIT, Faults
 from broker.sim.members import SESSION_SECONDS, SimMember
 from broker.sim.node import Cluster
 from raft.sim import Violation, World
-from raft.sim.run import Result
+from raft.sim.run import Result, judge
 
 FAULT_SECONDS = 9.0
 RECOVERY_SECONDS = 40.0
@@ -30,15 +29,9 @@ def simulate(seed: int) -> Result:
     run = Run(seed)
     logging.getLogger("broker").addFilter(silence)
     try:
-        run.play()
-    except Exception as error:
-        failure = error if isinstance(error, Violation) else Violation("No Exceptions", repr(error))
-        if failure is not error:
-            failure.__cause__ = error
-        return Result(run.world.trace, failure, run.world.report(failure, f"python3 -m broker.sim --seed {seed}"))
+        return judge(seed, run.world, run.play, f"python3 -m broker.sim --seed {seed}")
     finally:
         logging.getLogger("broker").removeFilter(silence)
-    return Result(run.world.trace, None, f"seed {seed}: every rule held; {run.totals()}")
 
 
 def failure_report(seed: int) -> str | None:
@@ -52,8 +45,12 @@ class Run:
     def __init__(self, seed: int) -> None:
         self.world = World(seed)
         choose = self.world.random.choice
-        timing = Timing(heartbeat=0.3, replica_lag=choose([1.5, 3.0]), preferred_leader=choose([0.3, 1.5]))
-        timing = dataclasses.replace(timing, restart_wait=choose([0.7, LONG_RESTART_WAIT]))
+        timing = Timing(
+            heartbeat=0.3,
+            replica_lag=choose([1.5, 3.0]),
+            preferred_leader=choose([0.3, 1.5]),
+            restart_wait=choose([0.7, LONG_RESTART_WAIT]),
+        )
         self.cluster = Cluster(self.world, choose([3] * 8 + [4, 5]), timing, snapshot_every=choose([8, 25, 1000]))
         self.clients = Clients(self.cluster)
         self.faults = Faults(self.cluster)
@@ -66,7 +63,7 @@ class Run:
         """Those that mean to stay in the group."""
         return [member for member in self._all_members if not member.leaving]
 
-    def play(self) -> None:
+    def play(self) -> str:
         for machine in self.cluster.machines.values():
             machine.start()
         self._await(self._missing_broker)
@@ -80,11 +77,8 @@ class Run:
         self.clients.writing = False
         self._await(self._lagging_replica)
         self.world.say("every ISR is full, writes succeed, the replicas are alike, and the group has settled")
-
-    def totals(self) -> str:
-        histories = self.cluster.record_checker.histories.values()
         return (
-            f"records committed: {sum(history.committed.log_end for history in histories)}, "
+            f"records committed: {sum(history.committed.log_end for history in histories.values())}, "
             f"batches read: {self.clients.reads}, metadata records: {len(self.cluster.raft_checker.committed)}"
         )
 

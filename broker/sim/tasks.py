@@ -120,11 +120,8 @@ class Signal:
 
         return wait
 
-    def wait_for(self, condition: Condition, seconds: float) -> Task[bool]:
-        """Returns whether the condition holds when the wait is over."""
-        if not condition():
-            yield self.until(condition, self._world.now + seconds)
-        return bool(condition())
+    def wait_for(self, condition: Condition, seconds: float) -> Wait:
+        return self.until(condition, self._world.now + seconds)
 
     def set(self) -> None:
         waiters, self._waiters = self._waiters, []

@@ -145,7 +145,6 @@ class Faults(FaultSchedule):
 
         where = f"between {senders} and {receivers}" if both_ways else f"from {senders} to {receivers}, one way"
         self._world.say(f"* the network is {'now cut only' if self._network.cuts else 'cut'} {where}")
-        cuts: set[tuple[int, int]] = set()
-        self._network.cuts = cuts
+        cuts = self._network.cuts = set[tuple[int, int]]()
         self._network.cut(senders, receivers, both_ways=both_ways)
         self._later(0.5, 4.0, mend)

@@ -6,6 +6,7 @@ of a real cluster are the common ones here.
 
 import functools
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from raft.core import Output, RaftCore
@@ -51,16 +52,20 @@ class Digest:
 def simulate(seed: int, nodes: int = 3, rules: type[RaftCore] = RaftCore) -> Result:
     """Pass a subclass of RaftCore as `rules` to try a change to them."""
     run = Run(seed, nodes, rules)
+    return judge(seed, run.world, run.play, f"python3 -m raft --seed {seed} --nodes {nodes}")
+
+
+def judge(seed: int, world: World, play: Callable[[], str], replay: str) -> Result:
+    """Call `play`, which returns its totals. A broken rule, or any exception, is returned and not raised."""
     try:
-        run.play()
+        return Result(world.trace, None, f"seed {seed}: every rule held; {play()}")
+    except Violation as error:
+        failure = error
     except Exception as error:
-        failure = error if isinstance(error, Violation) else Violation("No Exceptions", repr(error))
-        if failure is not error:
-            failure.__cause__ = error
-        replay = f"python3 -m raft --seed {seed} --nodes {nodes}"
-        return Result(run.world.trace, failure, run.world.report(failure, replay))
-    totals = f"records committed: {len(run.checker.committed)}, leaders: {len(run.checker.leaders)}"
-    return Result(run.world.trace, None, f"seed {seed}: every rule held; {totals}, reads checked: {run.reads}")
+        failure = Violation("No Exceptions", repr(error))
+        failure.__cause__ = error
+    report = [f"BROKEN: {failure}", "The last steps:", *world.trace[-25:], f"Replay with: {replay}"]
+    return Result(world.trace, failure, "\n".join(report))
 
 
 class Run:
@@ -99,7 +104,7 @@ class Run:
         }
         self.faults = Faults(self.world, self.network, self.nodes)
 
-    def play(self) -> None:
+    def play(self) -> str:
         for node in self.nodes.values():
             node.start()
         self.faults.begin()
@@ -112,7 +117,9 @@ class Run:
         if not self.world.run(RECOVERY_SECONDS, until=self._all_caught_up):
             raise Violation("Progress", f"a node is still behind, {RECOVERY_SECONDS:g} s after writes resumed")
         self._check_end()
-        self.world.say(f"all nodes have applied the same {len(self.checker.committed)} records")
+        records = len(self.checker.committed)
+        self.world.say(f"all nodes have applied the same {records} records")
+        return f"records committed: {records}, leaders: {len(self.checker.leaders)}, reads checked: {self.reads}"
 
     def _send(self, to: int, message: Message) -> None:
         self.network.send(message.sender, to, lambda: self.nodes[to].receive(message))

@@ -53,10 +53,6 @@ class World:
         self.now = end
         return False
 
-    def report(self, failure: Violation, replay: str, lines: int = 25) -> str:
-        """The broken rule, the end of the trace, and the command that replays it."""
-        return "\n".join([f"BROKEN: {failure}", "The last steps:", *self.trace[-lines:], f"Replay with: {replay}"])
-
 
 class Network:
     """Each copy of a message gets its own delay, so messages overtake each other. Change the attributes at any time."""
