@@ -61,6 +61,15 @@ def test_the_java_skeleton_builds_without_a_warning_and_passes_the_first_stage(t
     expect_only_the_first_stage_to_pass(tmp_path)
 
 
+@needs_java
+@pytest.mark.slow
+def test_the_java_solution_builds_without_a_warning_and_passes_the_single_broker_stages(tmp_path):
+    shutil.copytree(ROOT / "labs/project/instructor/java", tmp_path, dirs_exist_ok=True)
+    subprocess.run(["sh", "build.sh", "-Dmaven.compiler.failOnWarning=true"], cwd=tmp_path, check=True, timeout=600)
+    run = lab_py("project", "--stage", "1-18", "--", "sh", tmp_path / "start.sh")
+    assert "Passed 18 of 18" in run.stdout, run.stdout + run.stderr
+
+
 @pytest.mark.slow
 def test_a_private_stage_is_listed_and_run_and_extensions_only_when_asked_for(private):
     assert re.search(
