@@ -30,7 +30,8 @@ class LogCleaner:
                 partition.set_problem(problem)
             except (StorageError, OffsetOutOfRangeError) as error:
                 failing.add(partition)
-                if partition not in self._failing and partition.state is not None:
+                # A broker that is stopping will not try again, and if it has halted, it has said why.
+                if partition not in self._failing and partition.state and not self._manager.stopping.is_set():
                     partition.events.error(f"{partition.name}: cannot clean the log, and will keep trying: {error}")
         self._cleaners = cleaners
         self._failing = failing
