@@ -38,11 +38,11 @@ class KafkaCommand(Enum):
     FETCH = "FETCH <topic> <partition> <offset|earliest|latest> [max_records] [wait_ms=] [max_bytes=] [local=]"
     FETCH_MANY = "FETCH_MANY <positions> [max_records] [wait_ms=] [max_bytes=]"
     OFFSETS = "OFFSETS <topic> <partition> [local=]"
-    JOIN_GROUP = "JOIN_GROUP <group> <member> <topics> [session_ms=] [assignor=] [ticket=]"
-    HEARTBEAT = "HEARTBEAT <group> <member> [generation] [wait_ms=]"
-    LEAVE_GROUP = "LEAVE_GROUP <group> <member> [ticket=]"
+    JOIN_GROUP = "JOIN_GROUP <group> <member> <topics> [session_ms=] [assignor=] [ticket=] [instance=] [rejoin=]"
+    HEARTBEAT = "HEARTBEAT <group> <member> [generation] [wait_ms=] [instance=]"
+    LEAVE_GROUP = "LEAVE_GROUP <group> <member> [ticket=] [instance=]"
     COMMIT_OFFSET = "COMMIT_OFFSET <group> <topic> <partition> <next_offset> [member=] [generation=] [ticket=]"
-    COMMIT_OFFSETS = "COMMIT_OFFSETS <group> <positions> [member=] [generation=] [ticket=]"
+    COMMIT_OFFSETS = "COMMIT_OFFSETS <group> <positions> [member=] [generation=] [ticket=] [instance=]"
     FETCH_OFFSET = "FETCH_OFFSET <group> <topic> <partition>"
     FETCH_OFFSETS = "FETCH_OFFSETS <group>"
     DESCRIBE_CLUSTER = "DESCRIBE_CLUSTER"
@@ -186,4 +186,4 @@ ARGUMENTS: dict[str, Callable[[str], Any]] = {
 }
 
 # The full broker's clients send these. Here every write is as with acks=all, and there is one way to assign partitions.
-IGNORED = ("acks", "assignor", "ticket")
+IGNORED = ("acks", "assignor", "ticket", "instance", "rejoin")
