@@ -15,6 +15,7 @@ import json
 import operator
 import re
 from collections.abc import Iterator, Sequence
+from json.encoder import encode_basestring
 from typing import Any
 from zlib import crc32
 
@@ -64,6 +65,8 @@ class JsonBatch(StoredBatch):
         cls, records: Records | PackedRecords, offsets: Sequence[int], epoch: int, origin: Origin, now: int
     ) -> "JsonBatch":
         columns = records.unpack()
+        if len(offsets) == 1 and (line := _one_plain_line(columns, offsets[0], epoch, origin, now)):
+            return cls(line, offsets, epoch, origin, now)
         timestamps = columns.timestamps_or(now)
         keys = render_column("key", columns.keys)
         values = render_column("value", columns.values)
@@ -149,6 +152,27 @@ class JsonBatch(StoredBatch):
 def fetch_lines(batch: StoredBatch) -> bytes:
     """A batch of either format as the lines of a FETCH reply: the stored lines, less their checksums."""
     return b"}\n".join([line[:-_CHECKSUM_SIZE] for line in batch.converted(JsonBatch).data.split(b"\n")])
+
+
+def _one_plain_line(records: Records, offset: int, epoch: int, origin: Origin, now: int) -> bytes | None:
+    """The line for a lone record that is only text, as from a typed PRODUCE. None for any other record.
+
+    The rest of `encode` would give the same bytes, but takes three times as long, which a piped file shows.
+    """
+    [key], [value] = records.keys, records.values
+    if value is None or records.headers is not None or records.timestamps is not None:
+        return None
+    try:
+        key_text = "null" if key is None else encode_basestring(key.decode())
+        value_text = encode_basestring(value.decode())
+    except UnicodeDecodeError:
+        return None
+    extra = f',"epoch":{epoch}' if epoch else ""
+    if origin.producer != NO_PRODUCER:
+        extra += _producer_fields(origin)
+    text = f'{{"offset":{offset},"timestamp":{now}{extra},"key":{key_text},"value":{value_text}'
+    body = escape_unprintable(text).encode()
+    return b'%b,"crc":"%08x"}\n' % (body, crc32(body))
 
 
 def _producer_fields(origin: Origin) -> str:
