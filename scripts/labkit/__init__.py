@@ -16,7 +16,7 @@ removed, so it cannot drift from the reference. Its checks drive those functions
     commands.py      the command line
     project/         the staged tester, for a broker that is written from nothing
 
-Left out: a sandbox, and a plagiarism detector. See docs/course.md.
+Left out: a sandbox, and a plagiarism detector. See docs/grading.md.
 """
 
 from labkit.trial import Broken, Trial, check

@@ -13,7 +13,7 @@ Files = dict[str, bytes]  # by path, with forward slashes
 PACKAGES = ("broker", "client", "raft", "storage")
 _CODE = (".py", ".typed", ".html", ".css", ".js", ".svg")
 _PAGES = (".md", ".png", ".svg")
-_FOR_INSTRUCTORS = "docs/course.md"
+_FOR_INSTRUCTORS = ("docs/course.md", "docs/grading.md", "docs/writing-labs.md")
 
 _README = """\
 # Mini-Kafka: your starter
@@ -87,7 +87,8 @@ def starter_files(labs: Sequence[Lab], solution: str | None = None) -> Files:
     code = reference_code()
     files = code | _files_under("docs", _PAGES) | _files_under("scripts/labkit", _CODE)
     files |= _files_under("labs/common", _CODE)
-    files.pop(_FOR_INSTRUCTORS, None)
+    for page in _FOR_INSTRUCTORS:
+        files.pop(page, None)
     files |= {name: _read(ROOT / name) for name in ("scripts/lab.py", "LICENSE", ".gitignore")}
     for lab in labs:
         files |= solved(lab, code, solution) if solution and lab.files else blanked(lab, code)

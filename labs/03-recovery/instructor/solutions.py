@@ -1,5 +1,5 @@
 # ruff: noqa: F821
-"""Solutions that test this lab's checks. This file is never imported: see "Testing the checks" in docs/course.md."""
+"""Solutions that test this lab's checks. This file is never imported: see docs/writing-labs.md."""
 
 
 class alternative:
