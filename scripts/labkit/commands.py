@@ -8,11 +8,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from labkit import grades, report, starter
+from labkit import report, starter
 from labkit.catalog import ROOT, KitError, Lab, all_labs, in_starter, labs_named
+from labkit.grading import command as grade_command
 from labkit.project import commands as project
 from labkit.runner import DEFAULT_SECONDS, Settings, run_checks
-from labkit.submissions import find_submissions
 
 _LABS = "a lab's name or number; several with commas between them; or all"
 _MOST_SEEDS = 100_000
@@ -74,25 +74,7 @@ def check(options: argparse.Namespace) -> int:
 
 def grade(options: argparse.Namespace) -> int:
     _require_reference("Grading is done")
-    labs, folder, out = _coding_labs(options.labs), options.submissions, options.out
-    if not folder.exists():
-        raise KitError(f"there is no {folder}")
-    if out.resolve().is_relative_to(folder.resolve()):
-        raise KitError(f"{out} is inside {folder}, and would be taken for students' work; name another with --out")
-    students, strays = ({folder.resolve().name: folder}, []) if options.one else find_submissions(folder)
-    out.mkdir(parents=True, exist_ok=True)
-    code, everyone = starter.reference_code(), {}
-    for place, (student, path) in enumerate(students.items(), 1):
-        print(f"grading {place} of {len(students)}: {report.printable(student)}", file=sys.stderr)
-        everyone[student] = grades.grade(path, labs, code, Settings(options.timeout, options.seeds))
-        grades.write_feedback(everyone[student], out if options.one else out / "students" / student)
-    print(grades.summary(everyone))
-    if strays:
-        print(report.printable(f"\nNot graded, being neither a folder nor a zip: {', '.join(strays)}"))
-    grades.write_csv(everyone, out / "grades.csv")
-    where = "beside it" if options.one else f"for each student in {out / 'students'}"
-    print(f"\nWrote {out / 'grades.csv'}, and report.txt and results.json {where}")
-    return 0
+    return grade_command.grade(_coding_labs(options.labs), options)
 
 
 def _tree_to_check(lab: Lab, scratch: Path) -> Path:
@@ -137,9 +119,7 @@ def _parser() -> argparse.ArgumentParser:
     grading = commands.add_parser("grade", help="run this copy of the checks on students' work; it is not a sandbox")
     grading.set_defaults(run=grade)
     grading.add_argument("labs", help=_LABS)
-    grading.add_argument("submissions", type=Path, help="a folder with a folder or a zip for each student")
-    grading.add_argument("--one", action="store_true", help="the folder or zip is one student's work")
-    grading.add_argument("--out", type=Path, default=Path("grades"), metavar="DIR", help="for the results (grades)")
+    grade_command.add_arguments(grading)
 
     for command in (checking, grading):
         command.add_argument("--seeds", type=_seeds, metavar="A[-B]", help="for the seeded checks, instead of theirs")
