@@ -1,12 +1,13 @@
 """Run the tests, in a virtual environment that this script makes for itself.
 
 python3 scripts/run_tests.py                 the plain suite; a test whose tool is missing is skipped
-python3 scripts/run_tests.py --all           also ruff, mypy and the slow tests; nothing may skip
+python3 scripts/run_tests.py --all           also ruff, mypy, ESLint and the slow tests; nothing may skip
 python3 scripts/run_tests.py tests/storage   anything else is passed on to pytest
 """
 
 import configparser
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -41,6 +42,16 @@ def run(module: str, *arguments: str) -> int:
     return subprocess.call([str(PYTHON), "-m", module, *arguments], cwd=ROOT)
 
 
+def lint_scripts() -> int:
+    """ESLint on the pages' JavaScript, in the version that package-lock.json pins."""
+    npm = shutil.which("npm")
+    if npm is None:
+        print("error: ESLint needs Node.js 18.18 or later, and there is no npm on PATH")
+        return 1
+    install = [npm, "ci", "--ignore-scripts", "--prefer-offline", "--no-audit", "--no-fund", "--loglevel=error"]
+    return subprocess.call(install, cwd=ROOT) or subprocess.call([npm, "run", "--silent", "lint"], cwd=ROOT)
+
+
 def run_in_two_halves() -> int:
     """The plain suite as two processes, which nearly halves the wait. The second one's report follows the first's."""
     command = [str(PYTHON), "-m", "pytest", "-q", "--ignore=tests/broker"]
@@ -60,6 +71,8 @@ def main(arguments: list[str]) -> int:
     prepare(requirements(["test", "dev"] if everything else ["test"]))
     checks = [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]] if everything else []
     failed = [" ".join(check) for check in checks if run(*check)]
+    if everything and lint_scripts():
+        failed.append("eslint")
     status = run("pytest", "-q", *arguments) if arguments else run_in_two_halves()
     if status:
         failed.append("pytest")
