@@ -5,7 +5,11 @@ removed, so it cannot drift from the reference. Its checks drive those functions
 
     catalog.py       the labs, and the checks that each has
     source.py        blanking and replacing functions by name
-    starter.py       the files that a student gets; unwritten.py goes with them
+    starter.py       the files that a student gets
+    lending.py       the working code that a starter borrows; unwritten.py goes with it, and does the borrowing
+    workspace.py     a student's starter: their work on a lab, and the edits that will not count
+    tree.py          the code that checks run on, which is the same for `check` and `grade`
+    student.py       what `check` and `try` do in a starter
     trial.py         what a check is written with
     worker.py        runs checks, in the process that holds the student's code
     runner.py        watches that process, and survives it

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 MANIFEST = "starter.json"  # only a starter has one
+PACKAGES = ("broker", "client", "raft", "storage")
+
+Files = dict[str, bytes]  # by path, with forward slashes
 
 
 class KitError(Exception):

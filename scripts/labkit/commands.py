@@ -8,11 +8,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from labkit import report, starter
-from labkit.catalog import ROOT, KitError, Lab, all_labs, in_starter, labs_named
+from labkit import report, starter, student, unwritten
+from labkit.catalog import ROOT, Check, KitError, Lab, all_labs, in_starter, labs_named
 from labkit.grading import command as grade_command
 from labkit.project import commands as project
 from labkit.runner import DEFAULT_SECONDS, Settings, run_checks
+from labkit.workspace import Workspace
 
 _LABS = "a lab's name or number; several with commas between them; or all"
 _MOST_SEEDS = 100_000
@@ -47,10 +48,16 @@ def list_labs(options: argparse.Namespace) -> int:
 def start(options: argparse.Namespace) -> int:
     _require_reference("Starters are made")
     labs = labs_named(options.labs)
-    starter.write_starter(starter.starter_files(labs, options.solution), options.directory)
+    files = starter.starter_files(labs, options.solution, borrow=not options.no_borrow)
+    starter.write_starter(files, options.directory)
     print(f"The starter is in {options.directory}. Go there, and read {', '.join(lab.handout for lab in labs)}")
     if any(lab.files for lab in labs):
         print("To see what works so far, run this there: python3 scripts/lab.py check")
+    if unwritten.CODE in files:
+        print(
+            f"So that no lab waits for another, {unwritten.FOLDER}/ holds working code for them, which is their "
+            "answers. To leave it out, add --no-borrow. See docs/course.md."
+        )
     return 0
 
 
@@ -63,18 +70,35 @@ def check(options: argparse.Namespace) -> int:
     if not in_starter():
         print("This is the reference, not a starter. To check your own work, run this command in your starter.\n")
     settings = Settings(options.timeout, options.seeds, show_output=options.only is not None)
+    workspace = Workspace(ROOT, all_labs()) if in_starter() else None
     status = 0
     for place, (lab, checks) in enumerate(plan for plan in plans if plan[1]):
-        with tempfile.TemporaryDirectory(prefix="lab-") as scratch:
-            results = run_checks(lab, _tree_to_check(lab, Path(scratch)), checks, settings)
-        print("\n" * bool(place) + report.describe_lab(lab, results, whole_trace=options.only is not None))
+        if workspace is None:
+            results, notes, advice = _check_reference(lab, checks, settings)
+        else:
+            results, notes, advice = student.check_lab(workspace, lab, checks, settings)
+        description = report.describe_lab(lab, results, notes, whole_trace=options.only is not None)
+        print("\n" * bool(place) + "\n".join([description, *advice]))
         status |= any(result.verdict != "passed" for result in results)
+    for note in workspace.edits_that_do_not_count() if workspace else ():
+        print(f"\nNote: {note}")
     return status
+
+
+def try_own_code(options: argparse.Namespace) -> int:
+    if not in_starter():
+        raise KitError("this is the reference, which borrows nothing; run this command in your starter")
+    return student.run_on_own_code([] if options.labs.lower() == "none" else labs_named(options.labs), options.program)
 
 
 def grade(options: argparse.Namespace) -> int:
     _require_reference("Grading is done")
     return grade_command.grade(_coding_labs(options.labs), options)
+
+
+def _check_reference(lab: Lab, checks: list[Check], settings: Settings) -> student.Checked:
+    with tempfile.TemporaryDirectory(prefix="lab-") as scratch:
+        return student.Checked(run_checks(lab, _tree_to_check(lab, Path(scratch)), checks, settings))
 
 
 def _tree_to_check(lab: Lab, scratch: Path) -> Path:
@@ -110,11 +134,19 @@ def _parser() -> argparse.ArgumentParser:
     starting.add_argument("labs", help=_LABS)
     starting.add_argument("directory", type=Path, help="a new or empty folder")
     starting.add_argument("--solution", metavar="NAME", help="fill it in from the lab's instructor/solutions.py")
+    starting.add_argument(
+        "--no-borrow", action="store_true", help="leave out the working code that lets each lab run before the others"
+    )
 
     checking = commands.add_parser("check", help="run the checks on the code in this starter")
     checking.set_defaults(run=check)
     checking.add_argument("labs", nargs="?", default="all", help=f"{_LABS} (all)")
     checking.add_argument("--only", metavar="CHECK", help="run one check, and show its steps and what the code prints")
+
+    trying = commands.add_parser("try", help="run the broker on your code for a lab, though it has not passed yet")
+    trying.set_defaults(run=try_own_code)
+    trying.add_argument("labs", help=f"{_LABS}; or none, to borrow everything")
+    trying.add_argument("program", nargs=argparse.REMAINDER, help="what you would type after python3 (-m broker)")
 
     grading = commands.add_parser("grade", help="run this copy of the checks on students' work; it is not a sandbox")
     grading.set_defaults(run=grade)

@@ -3,14 +3,13 @@
 import csv
 import json
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from labkit import report, starter, versions
+from labkit import report, starter, tree, versions
 from labkit.catalog import Lab
-from labkit.runner import Result, Settings, run_checks
+from labkit.runner import Result, Settings
 from labkit.submissions import Submission
 
 
@@ -26,9 +25,7 @@ def grade(path: Path, labs: Sequence[Lab], code: starter.Files, settings: Settin
     for lab in labs:
         files, notes = submission.files_for(lab, code)
         blanked = starter.blanked(lab, code)
-        with tempfile.TemporaryDirectory(prefix="lab-", ignore_cleanup_errors=True) as tree:
-            starter.write(code | blanked | files, Path(tree))
-            results = run_checks(lab, Path(tree), lab.checks(), settings)
+        results = tree.check_files(lab, files, code, lab.checks(), settings)
         if any(result.verdict != "passed" for result in results):
             notes = versions.misfit_notes(files, blanked, code) + notes
         graded.append(Graded(lab, results, notes))

@@ -28,7 +28,7 @@ def describe_lab(lab: Lab, results: Sequence[Result], notes: Sequence[str] = (),
             lines += ["", "Steps:", *(f"  {step}" for step in result.trace)]
     earned, possible = score(results)
     lines += ["", f"Score: {earned}/{possible}"]
-    if all(result.verdict == "unwritten" for result in results):
+    if not notes and all(result.verdict == "unwritten" for result in results):
         lines.append(f"Nothing is broken: this lab is not written yet. Start with {lab.handout}")
     return printable("\n".join(lines))
 

@@ -68,6 +68,13 @@ def span(node: ast.stmt) -> tuple[int, int]:
     return min(starts) - 1, node.end_lineno or node.lineno
 
 
+def after_docstring(text: str, statements: list[str]) -> str:
+    """Add statements at the top of a module, which has a docstring."""
+    lines = text.split("\n")
+    place = span(ast.parse(text).body[0])[1]
+    return "\n".join(lines[:place] + statements + lines[place:])
+
+
 def before_main(text: str, statements: list[str]) -> str:
     """Add statements at the top of the `if __name__ == "__main__":` block."""
     lines = text.split("\n")

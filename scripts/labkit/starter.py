@@ -5,12 +5,11 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from labkit import source
+from labkit import lending, source
 from labkit.catalog import MANIFEST, ROOT, KitError, Lab
+from labkit.catalog import PACKAGES as PACKAGES
+from labkit.catalog import Files as Files
 
-Files = dict[str, bytes]  # by path, with forward slashes
-
-PACKAGES = ("broker", "client", "raft", "storage")
 _CODE = (".py", ".typed", ".html", ".css", ".js", ".svg")
 _PAGES = (".md", ".png", ".svg")
 _FOR_INSTRUCTORS = ("docs/course.md", "docs/grading.md", "docs/writing-labs.md")
@@ -26,15 +25,24 @@ else. Run every command in this folder. On Windows, type `py` for `python3`.
 {rows}
 
 ```sh
-python3 scripts/lab.py check    # what works so far
-python3 -m broker               # your own broker; its dashboard is at http://127.0.0.1:8080/
-nc 127.0.0.1 9092               # in another terminal; without netcat: python3 -m client shell
+python3 scripts/lab.py check LAB    # what works so far; LAB is a lab's number or name
+python3 -m broker                   # your own broker; its dashboard is at http://127.0.0.1:8080/
+nc 127.0.0.1 9092                   # in another terminal; without netcat: python3 -m client shell
 ```
 
-Only the files in the table are graded, so put any helpers of your own in those. A failed check prints a command that
-runs it alone, with its whole trace and whatever your code prints. To use `breakpoint()` there, add `--timeout 3600`.
+A lab is judged on its files in the table, and on any modules of your own that those import, so hand those in too. Edits
+to other files do not count, and `check` says so. A failed check prints a command that runs it alone, with its whole
+trace and whatever your code prints. To use `breakpoint()` there, add `--timeout 3600`.
+
+{borrowing}To get a file back as it was handed out, copy it from `scripts/as-handed-out.zip`.
 
 The manual is in `docs/`. Each package's `__init__.py` says in which order to read it.
+"""
+
+_BORROWING = """\
+Until a lab passes its checks, the broker [borrows working code](borrowed/README.md) for it, so no lab waits for
+another. To run the broker on your own code before then, use `python3 scripts/lab.py try LAB`.
+
 """
 
 
@@ -83,7 +91,7 @@ def solved(lab: Lab, code: Files, solution: str) -> Files:
     return {name: text.encode() for name, text in texts.items()}
 
 
-def starter_files(labs: Sequence[Lab], solution: str | None = None) -> Files:
+def starter_files(labs: Sequence[Lab], solution: str | None = None, borrow: bool = True) -> Files:
     code = reference_code()
     files = code | _files_under("docs", _PAGES) | _files_under("scripts/labkit", _CODE)
     files |= _files_under("labs/common", _CODE)
@@ -96,14 +104,22 @@ def starter_files(labs: Sequence[Lab], solution: str | None = None) -> Files:
             if (lab.folder / name).exists():
                 files[f"labs/{lab.folder.name}/{name}"] = _read(lab.folder / name)
     files["unwritten.py"] = files["scripts/labkit/unwritten.py"]
-    for name in ("broker/__main__.py", "raft/__main__.py", "client/__main__.py", "storage/__main__.py"):
-        notice = ["import unwritten", "", "unwritten.announce()"]
-        files[name] = source.before_main(files[name].decode(), notice).encode()
+    files = lending.with_hooks(files)
+    files[lending.ORIGINAL] = lending.zipped(_original(labs, code, files))
+    borrowed = lending.borrowed_folder(labs, code, files) if borrow and not solution else {}
+    files |= borrowed
     manifest = {"labs": [lab.name for lab in labs], "files": [name for lab in labs for name in lab.files]}
     files[MANIFEST] = json.dumps(manifest, indent=2).encode() + b"\n"
     rows = [f"| [{lab.title}]({lab.handout}) | {', '.join(f'`{n}`' for n in lab.files) or 'None'} |" for lab in labs]
-    files["README.md"] = _README.format(rows="\n".join(rows)).encode()
+    files["README.md"] = _README.format(rows="\n".join(rows), borrowing=_BORROWING if borrowed else "").encode()
     return files
+
+
+def _original(labs: Sequence[Lab], code: Files, files: Files) -> Files:
+    """The files on which a score depends: the packages, the labs' own files, and their checks."""
+    graded = {name for lab in labs for name in lab.files}
+    checks = {name for name in files if name.startswith("labs/") and name.endswith((".py", "lab.json"))}
+    return {name: data for name, data in files.items() if name in code or name in graded or name in checks}
 
 
 def write_starter(files: Files, directory: Path) -> None:

@@ -1,28 +1,23 @@
 """Finding a lab's files in what a student handed in: a whole starter or only the files, at any depth, or a zip."""
 
-import ast
 import codecs
 import contextlib
 import difflib
-import importlib.util
 import json
 import os
-import warnings
 import zipfile
 import zlib
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from labkit.catalog import MANIFEST, KitError, Lab
+from labkit.lending import NOT_THE_STUDENTS
 from labkit.starter import PACKAGES, Files
+from labkit.tree import Unusable, as_source
 
 _MOST_BYTES = 1 << 20
-_LITTER = ("__macosx", "__pycache__", "site-packages", "node_modules")
+_LITTER = ("__macosx", "__pycache__", "site-packages", "node_modules", *NOT_THE_STUDENTS)
 _UNREADABLE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)  # RuntimeError: a zip with a password
-
-
-class Unusable(Exception):
-    """Why one file cannot be graded."""
 
 
 def find_submissions(folder: Path) -> tuple[dict[str, Path], list[str]]:
@@ -62,7 +57,7 @@ class Submission:
         files, notes = {}, list(self.notes)
         for wanted in lab.files:
             try:
-                files[wanted] = _as_source(self._read(self._choose(wanted, lab, project, notes)), wanted)
+                files[wanted] = as_source(self._read(self._choose(wanted, lab, project, notes)), wanted)
             except Unusable as reason:
                 notes.append(f"{wanted} {reason}, so it is graded as not written")
         for name in self._ending_in(f"labs/{lab.folder.name}/checks.py")[:1]:
@@ -129,29 +124,6 @@ class Submission:
         if len(data) > _MOST_BYTES:
             raise Unusable("is larger than 1 MiB")
         return data
-
-
-def _as_source(data: bytes, name: str) -> bytes:
-    """What an editor saved, as a file that Python can import. It is parsed, and not run."""
-    try:
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            data = data.decode("utf-16").encode()
-        try:
-            importlib.util.decode_source(data)
-        except (UnicodeDecodeError, SyntaxError):
-            data = data.decode("cp1252", "replace").encode()  # an accent in a comment, saved in a Windows code page
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            compile(ast.parse(data, name), name, "exec", dont_inherit=True)
-    except SyntaxError as error:
-        raise Unusable(
-            f"has a syntax error{f' on line {error.lineno}' if error.lineno else ''} ({error.msg})"
-        ) from None
-    except (ValueError, RecursionError, MemoryError) as error:
-        raise Unusable(f"is not Python source ({error})") from None
-    if not data.strip():
-        raise Unusable("is empty")
-    return data
 
 
 def _is_litter(name: str) -> bool:

@@ -14,9 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from labkit import starter
-from labkit.catalog import Check, Lab
+from labkit.catalog import PACKAGES, Check, Files, Lab
 from labkit.runner import Result, Settings, run_checks
-from labkit.starter import PACKAGES, Files
 
 MOST_BYTES = 1 << 20  # in one file
 MOST_HELPERS = 50
@@ -69,7 +68,7 @@ def helpers_of(theirs: Files, code: Files, read: Callable[[str], bytes | None]) 
     `read` gives the student's file at a path such as `storage/holes.py`, or None if there is no such file.
     """
     helpers: Files = {}
-    notes = []
+    notes: list[str] = []
     asked_for = set(theirs)
     importers = list(theirs.items())
     while importers:

@@ -32,6 +32,6 @@ def lab_py(*arguments, cwd=ROOT):
     return python("scripts/lab.py", *arguments, cwd=cwd)
 
 
-def make_starter(directory, names, solution=None):
-    starter.write_starter(starter.starter_files(labs_named(names), solution), directory)
+def make_starter(directory, names, solution=None, borrow=True):
+    starter.write_starter(starter.starter_files(labs_named(names), solution, borrow), directory)
     return directory

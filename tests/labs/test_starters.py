@@ -1,11 +1,13 @@
 import ast
+import io
 import re
 import subprocess
 import sys
 import threading
+import zipfile
 
 import pytest
-from labkit import source, starter
+from labkit import lending, source, starter
 from labkit.catalog import KitError
 
 from tests.labs.kit import CODING_LABS, ROOT, lab_py, make_starter, name_of, python
@@ -60,7 +62,7 @@ def test_blanking_a_function_that_has_been_renamed_is_an_error():
 @pytest.mark.parametrize("lab", CODING_LABS, ids=name_of)
 def test_a_starter_differs_from_the_reference_only_in_its_labs_files_and_holds_none_of_their_solution(lab):
     code, files = starter.reference_code(), starter.starter_files([lab])
-    changed = {name for name, data in code.items() if files[name] != data and not name.endswith("__main__.py")}
+    changed = {name for name, data in code.items() if lending.without_hooks(files[name]) != data}
     assert changed == {name for name, functions in lab.files.items() if functions}
     assert [name for name in files if re.search(r"instructor|^tests/|\.git/|__pycache__|\.pyc$|course", name)] == []
 
@@ -71,6 +73,9 @@ def test_a_starter_differs_from_the_reference_only_in_its_labs_files_and_holds_n
     removed = {line.strip() for answer in answers for line in answer.splitlines()} - own
     telling = {line for line in removed if len(line) > 60 and not line.startswith(b"def ")}
     assert telling
+    for name in [name for name in files if name.endswith(".zip")]:
+        archive = zipfile.ZipFile(io.BytesIO(files[name]))
+        files |= {f"{name}/{inner}": archive.read(inner) for inner in archive.namelist()}
     assert [(name, line) for name, data in files.items() for line in telling if line in data] == []
 
 
