@@ -10,6 +10,7 @@ removed, so it cannot drift from the reference. Its checks drive those functions
     workspace.py     a student's starter: their work on a lab, and the edits that will not count
     tree.py          the code that checks run on, which is the same for `check` and `grade`
     student.py       what `check` and `try` do in a starter
+    outside.py       the labs that blank nothing: a program of the student's own, or what their broker holds
     trial.py         what a check is written with
     worker.py        runs checks, in the process that holds the student's code
     runner.py        watches that process, and survives it

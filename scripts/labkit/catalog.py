@@ -31,6 +31,12 @@ class Lab:
     minutes: int
     files: dict[str, list[str]]  # what a student hands in, each with the functions that its starter lacks
     given: list[str]  # private functions that the starter keeps, though only blanked ones call them
+    broker_data: list[str]  # for a lab without code: patterns of the broker's files that its checks go by
+
+    @property
+    def from_outside(self) -> bool:
+        """Whether the file to hand in is no part of the broker. See outside.py."""
+        return bool(self.broker_data) or (self.folder / "skeleton.py").exists()
 
     @property
     def number(self) -> int:
@@ -65,7 +71,8 @@ def all_labs() -> list[Lab]:
     for path in sorted(ROOT.glob("labs/*/lab.json")):
         try:
             lab = json.loads(path.read_bytes())
-            labs.append(Lab(path.parent, lab["title"], lab["minutes"], lab.get("files", {}), lab.get("given", [])))
+            optional = lab.get("files", {}), lab.get("given", []), lab.get("broker_data", [])
+            labs.append(Lab(path.parent, lab["title"], lab["minutes"], *optional))
         except (ValueError, LookupError, TypeError) as error:
             raise KitError(f"{path} must be a JSON object with title and minutes: {error!r}") from None
     return labs

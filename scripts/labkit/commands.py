@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from labkit import report, starter, student, unwritten
+from labkit import outside, report, starter, student, unwritten
 from labkit.catalog import ROOT, Check, KitError, Lab, all_labs, in_starter, labs_named
 from labkit.grading import command as grade_command
 from labkit.project import commands as project
@@ -69,6 +69,8 @@ def check(options: argparse.Namespace) -> int:
         raise KitError(f"there is no check {options.only!r}; choose from {names}")
     if not in_starter():
         print("This is the reference, not a starter. To check your own work, run this command in your starter.\n")
+    else:
+        outside.save_broker_data(labs, ROOT)
     settings = Settings(options.timeout, options.seeds, show_output=options.only is not None)
     workspace = Workspace(ROOT, all_labs()) if in_starter() else None
     status = 0
@@ -103,7 +105,7 @@ def _check_reference(lab: Lab, checks: list[Check], settings: Settings) -> stude
 
 def _tree_to_check(lab: Lab, scratch: Path) -> Path:
     """This very code; but where a lab adds to the broker, the reference is a copy with the instructor's addition."""
-    if "reference" not in starter.solutions(lab):
+    if "reference" not in starter.solutions(lab) and not lab.from_outside:
         return ROOT
     code = starter.reference_code()
     starter.write(code | starter.solved(lab, code, "reference"), scratch)

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from labkit import lending, source
+from labkit import lending, outside, source
 from labkit.catalog import MANIFEST, ROOT, KitError, Lab
 from labkit.catalog import PACKAGES as PACKAGES
 from labkit.catalog import Files as Files
@@ -52,6 +52,8 @@ def reference_code() -> Files:
 
 def blanked(lab: Lab, code: Files) -> Files:
     """The lab's own files, as its starter has them."""
+    if lab.from_outside:
+        return outside.skeleton(lab)
     return {
         name: source.blank(code[name].decode(), functions, lab.given, lab.handout).encode()
         for name, functions in lab.files.items()
@@ -75,6 +77,8 @@ def solved(lab: Lab, code: Files, solution: str) -> Files:
     `alternative` is written into the starter, as a student would. Any other is a change to the reference, which is the
     real code, together with the class `reference` if the lab asks for something that the broker does not have.
     """
+    if lab.from_outside:
+        return outside.solved(lab, solution, solutions(lab))
     known = {"reference": {}, **solutions(lab)}
     if solution not in known:
         raise KitError(f"lab {lab.name} has no solution {solution!r}; choose from {', '.join(known)}")
@@ -100,7 +104,7 @@ def starter_files(labs: Sequence[Lab], solution: str | None = None, borrow: bool
     files |= {name: _read(ROOT / name) for name in ("scripts/lab.py", "LICENSE", ".gitignore")}
     for lab in labs:
         files |= solved(lab, code, solution) if solution and lab.files else blanked(lab, code)
-        for name in ("README.md", "lab.json", "checks.py"):
+        for name in ("README.md", "lab.json", "checks.py", "skeleton.py"):
             if (lab.folder / name).exists():
                 files[f"labs/{lab.folder.name}/{name}"] = _read(lab.folder / name)
     files["unwritten.py"] = files["scripts/labkit/unwritten.py"]

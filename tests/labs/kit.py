@@ -8,7 +8,7 @@ from labkit import starter
 from labkit.catalog import ROOT, all_labs, labs_named
 
 LABS = all_labs()
-CODING_LABS = [lab for lab in LABS if lab.files]
+CODING_LABS = [lab for lab in LABS if lab.files and not lab.from_outside]
 CODE = starter.reference_code()
 
 

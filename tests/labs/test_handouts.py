@@ -1,9 +1,11 @@
 """Every handout's sessions are typed at real brokers, started as the handout says.
 
 Besides the blocks that tests/support/sessions.py runs, a `console` block holds `$ command` lines and their output.
+The labs that are judged from outside are followed in test_broker_data.py and test_programs.py, which also check them.
 """
 
 import contextlib
+import functools
 import os
 import re
 import shlex
@@ -15,7 +17,7 @@ import pytest
 
 from broker.cli import local_cluster
 from broker.cli.launcher import run_command
-from tests.labs.kit import LABS, ROOT, make_starter, name_of
+from tests.labs.kit import CODING_LABS, LABS, ROOT, make_starter, name_of
 from tests.support.brokers import ProcessBroker, ask, process_cluster, wait_until
 from tests.support.sessions import run_sessions
 
@@ -53,6 +55,16 @@ def brokers_for(handout, directory):
             yield {1: broker.port}, {"start": broker.start, "stop": broker.stop, "kill": broker.kill}, None
 
 
+def follow(handout, directory, **more_actions):
+    """Do all that a handout shows, with the brokers' data in `directory`. Each further action gets the first port."""
+    remaining = iter(CONSOLE.findall(handout))
+    with brokers_for(handout, directory) as (ports, actions, prompt):
+        actions["console"] = lambda: run_console(next(remaining), directory)
+        actions |= {name: functools.partial(action, ports[1]) for name, action in more_actions.items()}
+        assert run_sessions(CONSOLE.sub("<!-- do: console -->", handout), ports, actions, prompt) >= 3
+    assert next(remaining, None) is None
+
+
 def listening(port):
     def answers():
         with contextlib.suppress(OSError):
@@ -62,18 +74,12 @@ def listening(port):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("lab", LABS, ids=name_of)
+@pytest.mark.parametrize("lab", CODING_LABS, ids=name_of)
 def test_the_sessions_in_a_handout_are_what_a_broker_says(lab, tmp_path, monkeypatch):
     if lab.name == "command":  # the brokers run from the copy of the code that this module seems to be in
         solved = make_starter(tmp_path / "solved", lab.name, "reference")
         monkeypatch.setattr(local_cluster, "__file__", str(solved / "broker" / "cli" / "local_cluster.py"))
-    handout = (ROOT / lab.handout).read_text(encoding="utf-8")
-    blocks = CONSOLE.findall(handout)
-    remaining = iter(blocks)
-    with brokers_for(handout, tmp_path) as (ports, actions, prompt):
-        actions["console"] = lambda: run_console(next(remaining), tmp_path)
-        assert run_sessions(CONSOLE.sub("<!-- do: console -->", handout), ports, actions, prompt) >= 3
-    assert next(remaining, None) is None
+    follow((ROOT / lab.handout).read_text(encoding="utf-8"), tmp_path)
 
 
 @pytest.mark.parametrize("lab", LABS, ids=name_of)

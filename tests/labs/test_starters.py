@@ -110,7 +110,6 @@ def test_a_starter_of_several_labs_lists_and_checks_those_and_makes_no_starters(
     ("arguments", "advice"),
     [
         ("check raft", "choose from netcat, index"),
-        ("check netcat", "no code to check"),
         ("check index --only floor", "choose from entries_are_eight_bytes"),
         ("check index --seeds 9-1", "such as 5000-5049"),
         ("start index storage/mine", "from which starters are made"),
