@@ -92,7 +92,7 @@ def _as_helper(data: bytes, name: str) -> bytes:
     top = name.partition("/")[0].removesuffix(".py")
     if top in _NAMES_OF_THE_KIT:
         raise Unusable(f"needs another name, since the checks have a module `{top}` of their own")
-    return as_source(data, name) if data.strip() else b""  # a package's __init__.py is often empty
+    return as_source(data, name) if data.strip() else data  # a package's __init__.py is often empty
 
 
 def _modules_not_in(code: Files, importer: str, data: bytes) -> Iterator[str]:

@@ -15,7 +15,6 @@ class Work(NamedTuple):
 
     files: Files
     notes: list[str]
-    fingerprints: dict[str, str]  # of those files, as they lay on the disk
 
 
 class Workspace:
@@ -52,27 +51,22 @@ class Workspace:
         return [other for other in self._labs if other != lab and any(other.files.get(name) for name in code)]
 
     def work_on(self, lab: Lab) -> Work:
-        fingerprints = {}
-
-        def read(name: str) -> bytes | None:
-            if not (self._root / name).is_file():
-                return None
-            data = (self._root / name).read_bytes()
-            fingerprints[name] = unwritten.fingerprint(data)
-            return data
-
         files, notes = {}, []
         for name in lab.files:
             try:
-                if (data := read(name)) is None:
+                if (data := self._read(name)) is None:
                     raise tree.Unusable("is missing")
                 files[name] = tree.as_source(data, name)
             except tree.Unusable as reason:
                 notes.append(f"{name} {reason}, so it is graded as not written")
-        helpers, left_out = tree.helpers_of(files, self._handed_out(), read)
+        helpers, left_out = tree.helpers_of(files, self._handed_out(), self._read)
+        files |= helpers
         if helpers:
             notes.append(f"hand in {', '.join(helpers)} too, in the same folders: this lab's files need that code")
-        return Work(files | helpers, notes + left_out, fingerprints)
+        for name, data in files.items():
+            if data != self._read(name):
+                notes.append(f"save {name} as UTF-8. It is graded as it is, but your own broker cannot run it")
+        return Work(files, notes + left_out)
 
     def edits_that_do_not_count(self) -> list[str]:
         """Notes on the files that belong to no lab, and are not as they were handed out."""
@@ -92,9 +86,13 @@ class Workspace:
         before = unwritten.passes_in(self._root)
         passes = {name: files for name, files in before.items() if name != lab.name}
         if passed is not None:
-            passes[lab.name] = passed.fingerprints
+            passes[lab.name] = {name: unwritten.fingerprint(data) for name, data in passed.files.items()}
         if passes != before:
             (self._root / unwritten.PASSED).write_text(json.dumps(passes, indent=2) + "\n", encoding="utf-8")
+
+    def _read(self, name: str) -> bytes | None:
+        path = self._root / name
+        return path.read_bytes() if path.is_file() else None
 
     def _is_edited(self, name: str) -> bool:
         return not unwritten.unchanged(self._root, {name: unwritten.fingerprint(self._original.get(name, b""))})

@@ -1,11 +1,16 @@
 """The kit, as its tests use it."""
 
+import contextlib
 import os
+import re
 import subprocess
 import sys
+import threading
 
 from labkit import starter
 from labkit.catalog import ROOT, all_labs, labs_named
+
+from tests.support.brokers import Talker
 
 LABS = all_labs()
 CODING_LABS = [lab for lab in LABS if lab.files and not lab.from_outside]
@@ -30,6 +35,37 @@ def python(*arguments, cwd=ROOT):
 
 def lab_py(*arguments, cwd=ROOT):
     return python("scripts/lab.py", *arguments, cwd=cwd)
+
+
+def overwrite(folder, files):
+    """Edit a starter as its student would. None deletes a file."""
+    for name in files:
+        (folder / name).unlink(missing_ok=True)
+    starter.write({name: data for name, data in files.items() if data is not None}, folder)
+
+
+@contextlib.contextmanager
+def running_broker(folder, *program):
+    """The broker of the starter in `folder`. Yields a connection to it, and what it printed until it was ready."""
+    command = [sys.executable, *(program or ("-m", "broker")), "--port", "0", "--admin-port", "off"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as broker:
+        watchdog = threading.Timer(120, broker.kill)
+        watchdog.start()
+        try:
+            said = ""
+            while not (ready := re.search(r"is ready on 127.0.0.1:(\d+)", said)):
+                line = broker.stdout.readline()
+                assert line, f"the broker ended, and had said:\n{said}"
+                said += line
+            with Talker(int(ready[1])) as talker:
+                yield talker, said
+        finally:
+            watchdog.cancel()
+            broker.kill()
+
+
+def borrowed_labs(said):
+    return [int(number) for number in re.findall(r"^  lab (\d+) ", said, re.MULTILINE)]
 
 
 def make_starter(directory, names, solution=None, borrow=True):

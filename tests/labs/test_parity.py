@@ -4,22 +4,15 @@ import json
 import re
 
 import pytest
-from labkit import starter, tree
+from labkit import tree
 from labkit.catalog import labs_named
 from labkit.workspace import Workspace
 
-from tests.labs.kit import CODE, lab_named, lab_py, make_starter
+from tests.labs.kit import CODE, lab_named, lab_py, make_starter, overwrite
 
 LAB = lab_named("producer")
 HASH, TABLE = "client/partitioner.py", "storage/producers.py"  # worth 30 and 70 points
 RIGHT = {name: CODE[name] for name in LAB.files}
-
-
-def overwrite(folder, files):
-    """None deletes a file."""
-    for name in files:
-        (folder / name).unlink(missing_ok=True)
-    starter.write({name: data for name, data in files.items() if data is not None}, folder)
 
 
 def scores(folder, out):
@@ -44,3 +37,38 @@ def test_borrowed_code_earns_nothing_even_in_place_of_a_deleted_file(tmp_path):
     assert scores(folder, tmp_path / "untouched")[1:] == (0, 0)
     overwrite(folder, {HASH: None, TABLE: None} | {f"borrowed/unzipped/{name}": RIGHT[name] for name in RIGHT})
     assert scores(folder, tmp_path / "deleted")[1:] == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("importer", "line", "found"),
+    [
+        (HASH, "import bits", ["bits.py", "masks.py"]),
+        (HASH, "from client import wrap", ["client/wrap.py"]),
+        (HASH, "from .wrap import *", ["client/wrap.py"]),
+        (HASH, "def late():\n    from . import wrap", ["client/wrap.py"]),
+        (HASH, "import mine.deep", ["mine/__init__.py", "mine/deep.py"]),
+        (HASH, "import json, nowhere\nfrom client import errors, Errors\nfrom client.errors import wrap", []),
+        ("programs/orders.py", "import ledger", ["programs/ledger.py"]),
+    ],
+)
+def test_helpers_are_the_students_own_modules_that_a_labs_files_import(importer, line, found):
+    theirs = dict.fromkeys(["client/wrap.py", "mine/deep.py", "programs/ledger.py", "unused.py"], b"x = 1\n")
+    theirs |= dict.fromkeys(["json.py", "client/errors.py", "client/Errors.py", "client/errors/wrap.py"], b"x = 1\n")
+    theirs |= {"bits.py": b"import masks\n", "masks.py": b"import bits\n", "mine/__init__.py": b""}
+    helpers, notes = tree.helpers_of({importer: line.encode()}, CODE, theirs.get)
+    assert (sorted(helpers), notes) == (found, [])
+
+
+def test_a_helper_that_cannot_count_is_left_out_with_the_reason():
+    theirs = {"labkit/__init__.py": b"", "common.py": b"x = 1\n", "bits.py": b"def (\n"}
+    helpers, notes = tree.helpers_of({HASH: b"import labkit, common, bits\n"}, CODE, theirs.get)
+    assert helpers == {} and len(notes) == 3
+    assert "common.py needs another name" in notes[1] and "bits.py has a syntax error on line 1" in notes[2]
+
+
+def test_an_endless_chain_of_helpers_is_cut_at_the_limit():
+    def next_link(name):
+        return None if "/" in name else f"import {name[:-3]}x\n".encode()
+
+    helpers, [note] = tree.helpers_of({HASH: b"import x\n"}, CODE, next_link)
+    assert len(helpers) == tree.MOST_HELPERS and "one too many" in note
