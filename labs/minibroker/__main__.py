@@ -12,16 +12,17 @@ Read from the disk upwards:
     disk.py             what it takes for a write to survive a power cut
     log_segment.py      one file of records, and its index
     partition_log.py    a chain of segments: offsets, rolling, and telling a retry from a new batch
-    kafka_broker.py     the locked dict of topics, recovered from the data directory
-    consumer_group.py   sharing partitions among consumers
+    kafka_broker.py     the locked dict of topics; producing and fetching
     kafka_command.py    a line of text as a command; errors.py has the refusals
-    kafka_apis.py       what each command does
+    kafka_apis.py       from a command to the method that carries it out
     kafka_server.py     a thread for each connection
+    consumer_group.py   sharing partitions among consumers; group_coordinator.py has the commands, and the commits
 
 That is a single broker. The rest makes three of them act as one, and shows the other end of the socket:
 
     raft_log.py         what a node of a cluster must never forget
     raft_node.py        electing a leader, and agreeing on the order of changes
+    replication.py      sending the single broker's commands through Raft
     connection.py       asking a broker; producer.py and consumer.py are two programs that do
 
 What is left out, and at what cost, is in docs/minibroker.md.
@@ -32,17 +33,14 @@ import contextlib
 import json
 import signal
 import sys
-import threading
 from pathlib import Path
 
 import disk
-from connection import Address, parse_address
 from errors import KafkaError
 from kafka_apis import KafkaApis
 from kafka_broker import OWN_DIRECTORY, KafkaBroker
 from kafka_server import KafkaServer
-from raft_log import RaftLog
-from raft_node import RaftNode
+from replication import ReplicatedApis, peers
 
 
 def main() -> None:
@@ -54,10 +52,15 @@ def main() -> None:
     options = parser.parse_args()
     if options.peers and options.node_id not in options.peers:
         parser.error(f"--peers must list every node, this one too; add {options.node_id}=127.0.0.1:{options.port}")
-    nodes = options.peers or {options.node_id: ("127.0.0.1", options.port)}
 
     try:
-        server = start(options.port, options.data_dir, options.node_id, nodes)
+        # Recover what the directory holds, and only then listen, so that no client sees half of it.
+        claim(options.data_dir, {"node_id": options.node_id, "nodes": sorted(options.peers or [options.node_id])})
+        if len(options.peers) > 1:
+            apis: KafkaApis = ReplicatedApis(options.data_dir, options.node_id, options.peers)
+        else:
+            apis = KafkaApis(KafkaBroker(options.data_dir, options.node_id), options.port)
+        server = KafkaServer(options.port, apis)
     except (KafkaError, OSError, OverflowError, ValueError) as error:
         sys.exit(f"error: cannot start on port {options.port} with {options.data_dir}: {error}")
     print(f"node {options.node_id} listens on 127.0.0.1:{server.server_address[1]}", flush=True)
@@ -66,20 +69,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
         server.serve_forever()
-
-
-def start(port: int, directory: Path, node_id: int, nodes: dict[int, Address]) -> KafkaServer:
-    """Recover what the directory holds, and only then listen, so that no client sees half of it."""
-    clustered = len(nodes) > 1
-    claim(directory, {"node_id": node_id, "nodes": sorted(nodes)})
-    broker = KafkaBroker(directory, clustered)
-    raft = RaftNode(node_id, nodes, RaftLog(directory / OWN_DIRECTORY), broker.apply) if clustered else None
-    server = KafkaServer(port, KafkaApis(broker, raft, node_id, nodes))
-    if raft is not None:
-        # A node that has lost one of Raft's threads would look alive and do nothing, which is worse than being dead.
-        threading.excepthook = lambda failure: disk.halt()
-        raft.start()
-    return server
 
 
 def claim(directory: Path, identity: dict[str, object]) -> None:
@@ -97,11 +86,6 @@ def claim(directory: Path, identity: dict[str, object]) -> None:
     owner = json.loads((own / "identity.json").read_bytes())
     if owner != identity:
         raise KafkaError("STORAGE_ERROR", f"the directory is that of {owner}; check --node-id and --peers")
-
-
-def peers(text: str) -> dict[int, Address]:
-    entries = [entry.split("=") for entry in text.split(",")]
-    return {int(node): parse_address(address) for node, address in entries}
 
 
 if __name__ == "__main__":

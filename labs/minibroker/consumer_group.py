@@ -9,8 +9,7 @@ middle of a record, and learns of the change only when it next asks. So a partit
 
 A member that falls silent cannot let go. After `session_ms` the group takes its partitions, and refuses its commits.
 
-There is no timer here. Each call is told the time, and first drops whoever is overdue. That way every node of a cluster
-comes to the same result from the same calls.
+There is no timer here. Each call is told the time, and first drops whoever is overdue.
 """
 
 from collections.abc import Iterable
@@ -23,6 +22,8 @@ TopicPartition = tuple[str, int]
 
 @dataclass
 class Member:
+    """One consumer, as its group knows it."""
+
     topics: list[str]
     session_ms: int
     heard_at: int

@@ -10,6 +10,7 @@ A file's name is data too, kept in its directory. So a new file is safe only onc
 """
 
 import os
+import shutil
 import sys
 import traceback
 from pathlib import Path
@@ -29,8 +30,7 @@ def sync(path: Path) -> None:
 
 def create(path: Path) -> None:
     """An empty file, unless there is one of that name."""
-    if not path.exists():
-        path.touch()
+    append(path, b"")
     sync_directory(path.parent)
 
 
@@ -53,6 +53,14 @@ def make_directory(path: Path) -> None:
         make_directory(path.parent)
     path.mkdir(exist_ok=True)
     sync_directory(path.parent)
+
+
+def remove_directory(path: Path, trash: Path) -> None:
+    """Deleting takes many steps, and a crash could leave half of the files. Moving them out of sight takes one."""
+    shutil.rmtree(trash, ignore_errors=True)
+    path.rename(trash)
+    sync_directory(path.parent)
+    shutil.rmtree(trash)
 
 
 def sync_directory(path: Path) -> None:

@@ -1,86 +1,88 @@
-"""Everything that a broker knows: its topics, its groups and their committed offsets, behind one lock.
+"""The broker: a dict of topics behind one lock, and the commands that make topics, write records and read them.
 
     small-data/
-        orders/topic.json                   the topic's settings; a topic exists if this file does
-        orders/partition-0/                 a PartitionLog
-        __minibroker/consumer_offsets/      another, whose records are the groups' commits, as in Kafka
+        orders/topic.json       the topic's settings; a topic exists if this file does
+        orders/partition-0/     a PartitionLog
+        __minibroker/           the broker's own files
 
-Whatever alters any of this is a *change*, a JSON object that is given to `apply`:
-
-    {"type": "delete_topic", "arguments": {"topic": "orders"}}
-
-A single broker applies a change as soon as a client asks for it. In a cluster, Raft first gets the nodes to agree on
-the order of the changes, and then each node applies them all. They end up alike only if a change has the same effect
-everywhere. So nothing here looks at a clock or draws a random number: those come in among the arguments.
+The dict is only a view of that directory, and is built from it at each start.
 """
 
+import itertools
 import json
-import shutil
+import re
+import secrets
+import struct
 import threading
-from collections import defaultdict
+import time
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import disk
-from consumer_group import ConsumerGroup, TopicPartition
 from errors import Fields, KafkaError
 from kafka_record import to_json
 from partition_log import PartitionLog
 
 OWN_DIRECTORY = "__minibroker"
-FETCH_RECORDS = 100  # the limits of a fetch that names none
-FETCH_BYTES = 1 << 20
+MIB = 1 << 20
 
 Position = tuple[str, int, int]  # a topic, a partition and an offset
+
+# A topic's name becomes a directory's. It must not lead elsewhere, as ../x does, be one of the broker's own, or be a
+# name that Windows treats specially.
+_TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,100}")
+_RESERVED_NAME = re.compile(r"(\.|__).*|.*\.|(con|prn|aux|nul|com[0-9]|lpt[0-9])(\..*)?", re.IGNORECASE)
 
 
 @dataclass
 class Topic:
+    """A topic's settings, and a log for each of its partitions."""
+
     topic_id: str  # tells it from an earlier topic of the same name
     config: Fields
     partitions: list[PartitionLog]
 
 
 class KafkaBroker:
-    def __init__(self, directory: Path, clustered: bool) -> None:
-        self.directory = directory
-        self.clustered = clustered
-        self.lock = threading.Condition()  # guards all below, and wakes the long polls after each change
-        self.topics: dict[str, Topic] = {}
-        self.groups: dict[str, ConsumerGroup] = defaultdict(ConsumerGroup)
-        self.committed: dict[tuple[str, str, int], int] = {}  # by group, topic id and partition
+    """Holds the topics. Whoever calls a method must hold `lock`, as KafkaApis does."""
 
-        offsets_directory = directory / OWN_DIRECTORY / "consumer_offsets"
-        if clustered:
-            # Here Raft's log is the truth, and Raft will apply all of it again. What the last run made of it must go,
-            # or each record would be there twice.
-            for old in [*(path.parent for path in directory.glob("*/topic.json")), offsets_directory]:
-                self._discard(old)
+    def __init__(self, directory: Path, node_id: int) -> None:
+        self.directory = directory
+        self.node_id = node_id
+        self.lock = threading.Condition()  # a lock on which a thread can also wait for news, as a long poll does
+        self.topics: dict[str, Topic] = {}
+        self._turns = itertools.count()  # for records without a key
         for path in directory.glob("*/topic.json"):
             self._open_topic(path.parent.name, **json.loads(path.read_bytes()))
-        self.offsets_log = PartitionLog(offsets_directory)
-        for record in self.offsets_log.read(0):
-            group, topic_id, partition, next_offset = json.loads(str(record.value))
-            self.committed[group, topic_id, partition] = next_offset
 
-    def apply(self, change: Fields) -> Fields:
-        """Call the method that the change names. It checks first and writes after, so a refusal leaves no trace."""
-        with self.lock:
-            try:
-                result: Fields = getattr(self, change["type"])(**change["arguments"])
-            except OSError:
-                disk.halt()
-            self.lock.notify_all()
-            return result
+    def topic(self, name: str) -> Topic:
+        if name not in self.topics:
+            raise KafkaError("UNKNOWN_TOPIC", f"there is no topic {name!r}; LIST_TOPICS shows those there are")
+        return self.topics[name]
+
+    def partition(self, topic: str, number: int) -> PartitionLog:
+        partitions = self.topic(topic).partitions
+        if number >= len(partitions):
+            raise KafkaError("UNKNOWN_PARTITION", f"{topic!r} has partitions 0 to {len(partitions) - 1}")
+        return partitions[number]
+
+    def now(self) -> int:
+        return int(time.time() * 1000)
+
+    def flush(self, log: PartitionLog) -> None:
+        """OK is a promise, so the fsync comes before it. The lock is still held, so no consumer sees the record sooner
+        either."""
+        log.flush()
 
     # Topics
 
-    def create_topic(self, topic: str, partitions: int, topic_id: str, config: Fields) -> Fields:
-        # On macOS and Windows, Orders and orders would be one directory.
-        if topic.lower() in map(str.lower, self.topics):
+    def create_topic(self, topic: str, partitions: int = 1, topic_id: str = "", **config: int) -> Fields:
+        """No client names a `topic_id`. A cluster does, so that all its nodes have the same one."""
+        if not _TOPIC_NAME.fullmatch(topic) or _RESERVED_NAME.fullmatch(topic):
+            raise KafkaError("INVALID_TOPIC", "a name is 1 to 100 of A-Z a-z 0-9 . _ -, and a few are reserved")
+        if topic.lower() in map(str.lower, self.topics):  # on macOS and Windows, Orders and orders are one directory
             raise KafkaError("TOPIC_EXISTS", f"there is a topic {topic!r} already, in some letter case")
-        self._save_topic(topic, partitions, topic_id, config)
+        self._save_topic(topic, partitions, topic_id or secrets.token_hex(8), config)
         return {"topic": topic, "partition_count": partitions}
 
     def add_partitions(self, topic: str, total: int) -> Fields:
@@ -92,9 +94,19 @@ class KafkaBroker:
 
     def delete_topic(self, topic: str) -> Fields:
         self.topic(topic)
-        self._discard(self.directory / topic)
+        disk.remove_directory(self.directory / topic, trash=self.directory / OWN_DIRECTORY / "trash")
         del self.topics[topic]
+        self.lock.notify_all()
         return {"topic": topic}
+
+    def list_topics(self) -> Fields:
+        return {"topics": sorted(self.topics)}
+
+    def describe_topic(self, topic: str) -> Fields:
+        found = self.topic(topic)
+        here = {"leader": self.node_id, "epoch": 0, "replicas": [self.node_id], "isr": [self.node_id]}
+        partitions = [{"partition": number, **here} for number in range(len(found.partitions))]
+        return {"topic": topic, "topic_id": found.topic_id, "config": found.config, "partitions": partitions}
 
     def _save_topic(self, name: str, partitions: int, topic_id: str, config: Fields) -> None:
         """The settings go first. If a crash follows, the next start makes whichever partitions are missing."""
@@ -108,118 +120,101 @@ class KafkaBroker:
         for number in range(len(logs), partitions):
             logs.append(PartitionLog(self.directory / name / f"partition-{number}", **config))
 
-    def _discard(self, directory: Path) -> None:
-        """Deleting takes many steps, and a crash could leave half a topic. Moving it out of sight takes one."""
-        trash = self.directory / OWN_DIRECTORY / "trash"
-        shutil.rmtree(trash, ignore_errors=True)
-        if directory.exists():
-            directory.rename(trash)
-            disk.sync_directory(directory.parent)
-            shutil.rmtree(trash)
+    # Writing
 
-    def topic(self, name: str) -> Topic:
-        with self.lock:
-            if name not in self.topics:
-                raise KafkaError("UNKNOWN_TOPIC", f"there is no topic {name!r}; LIST_TOPICS shows those there are")
-            return self.topics[name]
+    def produce(
+        self,
+        topic: str,
+        partition: int | str,
+        key: str | None = None,
+        value: str | None = None,
+        tombstone: bool = False,
+    ) -> Fields:
+        """Order holds only within a partition. So with `auto`, one key always goes to the same one."""
+        if (value is None) != tombstone:
+            raise KafkaError("BAD_REQUEST", 'give a value (an empty one is ""), or else tombstone=true')
+        if isinstance(partition, str):
+            count = len(self.topic(topic).partitions)
+            partition = (next(self._turns) if key is None else abs(java_hash_code(key))) % count
+        stored = self.produce_batch(topic, partition, [{"key": key, "value": value}])
+        return {"partition": partition, "offset": stored["offset"], "key": key}
 
-    def partition(self, topic: str, number: int) -> PartitionLog:
-        partitions = self.topic(topic).partitions
-        if number >= len(partitions):
-            raise KafkaError("UNKNOWN_PARTITION", f"{topic!r} has partitions 0 to {len(partitions) - 1}")
-        return partitions[number]
-
-    # Records
-
-    def produce(self, topic: str, partition: int, records: list[Fields], **numbering: int) -> Fields:
+    def produce_batch(self, topic: str, partition: int, records: list[Fields], **numbering: int) -> Fields:
+        if len(numbering) == 1:
+            raise KafkaError("BAD_REQUEST", "producer= and sequence= go together")
         log = self.partition(topic, partition)
-        offset = log.append(records, **numbering)
-        self._flush(log)
-        return {"partition": partition, "offset": offset}
+        defaults = {"timestamp": self.now(), "key": None, "value": None}
+        offset = log.append([defaults | record for record in records], **numbering)
+        self.flush(log)
+        self.lock.notify_all()  # wakes the long polls
+        return {"partition": partition, "offset": offset, "count": len(records)}
 
-    def _flush(self, log: PartitionLog) -> None:
-        """OK is a promise, so the fsync comes before it. The lock is still held, so no consumer sees the record sooner
-        either. In a cluster Raft has synced the change already."""
-        if not self.clustered:
-            log.flush()
+    def init_producer(self) -> Fields:
+        """A counter would have to be stored. Of 2**53 numbers, no two producers will draw the same."""
+        return {"producer": secrets.randbits(53)}
 
-    def wait_for_records(self, positions: list[Position], wait_ms: int) -> None:
+    # Reading
+
+    def offsets(self, topic: str, partition: int) -> Fields:
+        """The *high watermark* is where the records that are safe to show end. Here that is all of them."""
+        end = self.partition(topic, partition).end_offset
+        return {"log_start": 0, "high_watermark": end, "log_end": end}
+
+    def fetch(self, topic: str, partition: int, offset: int | str, wait_ms: int = 0, **limits: int) -> Fields:
+        if isinstance(offset, str):
+            offset = 0 if offset == "earliest" else self.partition(topic, partition).end_offset
+        self._wait_for_records([(topic, partition, offset)], wait_ms)
+        return self._read(topic, partition, offset, **limits)
+
+    def fetch_many(
+        self, positions: list[Position], wait_ms: int = 0, max_records: int = 100, max_bytes: int = MIB
+    ) -> Fields:
+        """One long poll for many partitions. The limits are totals, and an error in one does not hold up the others."""
+        self._wait_for_records(positions, wait_ms)
+        lines: list[str] = []
+        partitions = []
+        for topic, partition, offset in positions:
+            try:
+                fetched = self._read(topic, partition, offset, max_records - len(lines), max_bytes)
+            except KafkaError as error:
+                fetched = {"lines": [], "error": {"code": error.code, **error.fields}}
+            found = fetched.pop("lines")
+            partitions.append({"topic": topic, "partition": partition, "count": len(found), **fetched})
+            lines += found
+            max_bytes -= sum(map(len, found))
+        return {"lines": lines, "partitions": partitions}
+
+    def _wait_for_records(self, positions: list[Position], wait_ms: int) -> None:
         """The long poll: return as soon as there is something to tell of any position, be it records or an error.
 
-        Without it, a consumer at the end of a log would have to choose between asking often and hearing late.
+        Without it, a consumer at the end of a log would have to choose between asking often and hearing late. Waiting
+        releases the lock, or nobody could produce what is waited for.
         """
 
         def is_at_end(topic: str, partition: int, offset: int) -> bool:
             logs = self.topics[topic].partitions if topic in self.topics else []
             return partition < len(logs) and offset == logs[partition].end_offset
 
-        with self.lock:  # waiting releases the lock, or nobody could produce what is waited for
-            self.lock.wait_for(lambda: not all(is_at_end(*position) for position in positions), wait_ms / 1000)
+        self.lock.wait_for(lambda: not all(is_at_end(*position) for position in positions), wait_ms / 1000)
 
-    def fetch(
-        self, topic: str, partition: int, offset: int, max_records: int = FETCH_RECORDS, max_bytes: int = FETCH_BYTES
-    ) -> Fields:
-        """The *high watermark* is where the records that are safe to show end. Here that is all of them."""
-        with self.lock:
-            log = self.partition(topic, partition)
-            if offset > log.end_offset:
-                message = f"the log ends at offset {log.end_offset}"
-                raise KafkaError("OFFSET_OUT_OF_RANGE", message, log_start=0, high_watermark=log.end_offset)
-            lines = []
-            for record in islice(log.read(offset), max_records):
-                lines.append(to_json(record.for_consumers()))
-                max_bytes -= len(lines[-1])
-                if max_bytes <= 0:  # checked afterwards, or a record over the limit would stop its consumer for good
-                    break
-            return {"lines": lines, "next_offset": offset + len(lines), "high_watermark": log.end_offset}
+    def _read(self, topic: str, partition: int, offset: int, max_records: int = 100, max_bytes: int = MIB) -> Fields:
+        """The last record may go beyond `max_bytes`, or one that is over the limit would stop its consumer for good."""
+        log = self.partition(topic, partition)
+        if offset > log.end_offset:
+            message = f"the log ends at offset {log.end_offset}"
+            raise KafkaError("OFFSET_OUT_OF_RANGE", message, log_start=0, high_watermark=log.end_offset)
+        lines = []
+        for record in itertools.islice(log.read(offset), max_records):
+            if max_bytes <= 0:
+                break
+            lines.append(to_json(record.for_consumers()))
+            max_bytes -= len(lines[-1])
+        return {"lines": lines, "next_offset": offset + len(lines), "high_watermark": log.end_offset}
 
-    # Groups
 
-    def join_group(self, group: str, member: str, topics: list[str], session_ms: int, now: int) -> Fields:
-        for topic in topics:
-            self.topic(topic)
-        self._rebalance(group, now).join(member, topics, session_ms, now)
-        return self._rebalance(group, now).view(member)
-
-    def heartbeat(self, group: str, member: str, generation: int | None, now: int) -> Fields:
-        self._rebalance(group, now).heartbeat(member, generation, now)
-        return self._rebalance(group, now).view(member)
-
-    def leave_group(self, group: str, member: str, now: int) -> Fields:
-        self._rebalance(group, now).leave(member)
-        self._rebalance(group, now)
-        return {"group": group}
-
-    def _rebalance(self, group: str, now: int) -> ConsumerGroup:
-        """Done before a group's change, to drop the silent, and after it, to hand on what has come free."""
-        self.groups[group].rebalance(self._all_partitions(), now)
-        return self.groups[group]
-
-    def _all_partitions(self) -> list[TopicPartition]:
-        return [(name, number) for name in sorted(self.topics) for number in range(len(self.topics[name].partitions))]
-
-    def commit_offsets(
-        self, group: str, positions: list[Position], now: int, member: str | None = None, generation: int | None = None
-    ) -> Fields:
-        """Record how far a group has read, so that whoever reads next can go on from there."""
-        commits = []
-        for topic, partition, next_offset in positions:
-            self.partition(topic, partition)
-            self._rebalance(group, now).check_commit(member, (topic, partition), generation)
-            commits.append((group, self.topics[topic].topic_id, partition, next_offset))
-
-        self.offsets_log.append([{"timestamp": now, "key": group, "value": to_json(commit)} for commit in commits])
-        self._flush(self.offsets_log)
-        for _, topic_id, partition, next_offset in commits:
-            self.committed[group, topic_id, partition] = next_offset
-        return {}
-
-    def fetch_offsets(self, group: str) -> Fields:
-        """This alters nothing, and is a change all the same. A leader that has been replaced without knowing it would
-        answer with old offsets; but it cannot get a change through Raft."""
-        offsets = []
-        for topic, partition in self._all_partitions():
-            next_offset = self.committed.get((group, self.topics[topic].topic_id, partition))
-            if next_offset is not None:
-                offsets.append({"topic": topic, "partition": partition, "next_offset": next_offset})
-        return {"offsets": offsets}
+def java_hash_code(key: str) -> int:
+    """Java's String.hashCode(), which any language can copy. Python's own hash() differs from one run to the next."""
+    code = 0
+    for (unit,) in struct.iter_unpack(">H", key.encode("utf-16-be")):
+        code = (31 * code + unit) % 2**32
+    return code - 2**32 if code >= 2**31 else code

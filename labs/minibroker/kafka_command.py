@@ -89,7 +89,9 @@ def _match_usage(usage: str, rest: str) -> dict[str, str]:
                 raise ValueError(f"{name}= must be given once, with a word right after it")
             words[name.lower()], rest = _split_word(after)
         elif tail:
-            words[tail[1]], rest = rest, ""
+            if left := re.sub(r"^--([ \t]+|$)", "", rest):  # "--" ends the options: "-- key=1" is the value "key=1"
+                words[tail[1]] = left
+            break
         elif optional and optional[1] not in words and not re.match(r"\w+=", rest):
             words[optional[1]], rest = _split_word(rest)
         else:
@@ -143,6 +145,13 @@ def text(word: str) -> str:
     return str(decoded).encode().decode()  # raises for \ud800, which JSON can say and UTF-8 cannot
 
 
+def key(word: str) -> str:
+    """A broken quote is refused, since the rest of the key would otherwise be stored as part of the value."""
+    if word.startswith('"') and text(word) == word:
+        raise ValueError('it starts with a quote, so it must be one whole JSON string, as in key="two words"')
+    return text(word)
+
+
 def positions(word: str) -> list[tuple[str, int, int]]:
     triples = [position.split(":") for position in word.split(",")]
     if any(len(triple) != 3 for triple in triples):
@@ -169,7 +178,7 @@ ARGUMENTS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(["partition", "next_offset", "producer", "sequence", "generation"], number()),
     **dict.fromkeys(["partitions", "total"], number(1, 100)),
     **dict.fromkeys(["local", "tombstone"], flag),
-    "partition|auto": lambda word: None if word.lower() == "auto" else number()(word),
+    "partition|auto": lambda word: "auto" if word.lower() == "auto" else number()(word),
     "offset|earliest|latest": lambda word: word.lower() if word.lower() in ("earliest", "latest") else number()(word),
     "segment_bytes": number(1, 2**31 - 1),  # a position has to fit in an index entry
     "index_interval": number(1),
@@ -177,8 +186,8 @@ ARGUMENTS: dict[str, Callable[[str], Any]] = {
     "max_bytes": number(1, 16 << 20),
     "wait_ms": number(0, 300_000),
     "session_ms": number(1),
-    "key": text,
-    "value": lambda rest: text(re.sub(r"^--[ \t]+", "", rest)),  # "-- key=1" is the value "key=1"
+    "key": key,
+    "value": text,
     "topics": lambda word: word.split(","),
     "positions": positions,
     "records": records,

@@ -16,6 +16,8 @@ from errors import Fields
 
 @dataclass(frozen=True)
 class KafkaRecord:
+    """One entry of a partition's log. It never changes once it is written."""
+
     offset: int
     timestamp: int  # milliseconds since 1970
     key: str | None  # records with one key go to one partition, and so stay in order

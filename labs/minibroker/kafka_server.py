@@ -21,6 +21,8 @@ _HTTP_REQUEST = re.compile(rb"[A-Z]+ /\S* HTTP/1\.[01]\r\n")
 
 
 class KafkaServer(socketserver.ThreadingTCPServer):
+    """Accepts connections, and gives each a thread that runs a ClientHandler."""
+
     daemon_threads = True  # an idle client must not keep the process from ending
     request_queue_size = 128  # with the default of 5, a burst of new clients waits for seconds
     # A restarted broker needs its port back at once. On Windows that is so anyway, and this would let two share it.
@@ -32,29 +34,25 @@ class KafkaServer(socketserver.ThreadingTCPServer):
 
 
 class ClientHandler(socketserver.StreamRequestHandler):
+    """Serves one connection, until the client closes it or sends QUIT."""
+
     server: KafkaServer
     disable_nagle_algorithm = True  # send each reply now, rather than wait for more to go with it
 
     def handle(self) -> None:
-        self.open = True
         with contextlib.suppress(ConnectionError):  # clients vanish, and that is no fault of the broker
-            while self.open and (line := self.rfile.readline(MAX_REQUEST_BYTES)):
+            while line := self.rfile.readline(MAX_REQUEST_BYTES):
                 if _HTTP_REQUEST.fullmatch(line):
                     return  # or any web page could post commands here, as the lines of a request's body
                 try:
-                    reply = self.answer(line)
+                    request = self.decode(line)
+                    if request and not request.startswith("#"):
+                        command, arguments = parse(request)
+                        self.wfile.write(format_reply(self.server.apis.handle(command, arguments)).encode())
+                        if command is KafkaCommand.QUIT:
+                            return
                 except KafkaError as error:
-                    reply = f"ERR {error.code} {to_json(error.fields)}\n"
-                self.wfile.write(reply.encode())
-
-    def answer(self, line: bytes) -> str:
-        request = self.decode(line)
-        if not request or request.startswith("#"):
-            return ""
-        command, arguments = parse(request)
-        if command is KafkaCommand.QUIT:
-            self.open = False
-        return format_reply(self.server.apis.handle(command, arguments))
+                    self.wfile.write(f"ERR {error.code} {to_json(error.fields)}\n".encode())
 
     def decode(self, line: bytes) -> str:
         if not line.endswith(b"\n"):

@@ -26,6 +26,8 @@ REMEMBERED_BATCHES = 5  # for each producer, which may therefore send five befor
 
 
 class StoredBatch(NamedTuple):
+    """Enough of a producer's batch to recognise a retry of it, and to answer that as the first time."""
+
     sequence: int
     records: int
     offset: int
@@ -34,7 +36,7 @@ class StoredBatch(NamedTuple):
 class PartitionLog:
     """Invariant: offsets run from 0 without a gap, and each segment starts where the one before it ends.
 
-    It has no lock of its own. KafkaBroker holds one around every call.
+    It has no lock of its own. The broker's lock is held around every call.
     """
 
     def __init__(self, directory: Path, segment_bytes: int = 100_000_000, index_interval: int = 100) -> None:

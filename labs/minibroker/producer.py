@@ -15,6 +15,8 @@ from kafka_record import to_json
 
 
 class KafkaProducer:
+    """Writes to one partition, a record at a time, and numbers the records."""
+
     def __init__(self, cluster: Cluster, topic: str, partition: int) -> None:
         self._cluster = cluster
         self._target = f"{topic} {partition}"

@@ -3,7 +3,7 @@
 Each is a promise to the other nodes, so each method here returns only when the disk has it.
 
     __minibroker/vote.json    {"term":3,"voted_for":2}
-    __minibroker/raft.log     {"term":3,"change":{"type":"produce",...},"crc":"..."}, an entry a line
+    __minibroker/raft.log     {"term":3,"change":{"command":"PRODUCE",...},"crc":"..."}, an entry a line
 """
 
 import json

@@ -38,6 +38,8 @@ COMMIT_SECONDS = 5.0  # for a client's change
 
 
 class RaftState(Enum):
+    """A node starts as a follower, and becomes a candidate when it hears from no leader."""
+
     FOLLOWER = auto()
     CANDIDATE = auto()
     LEADER = auto()

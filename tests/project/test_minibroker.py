@@ -10,6 +10,12 @@ from labkit.project import Cluster, Node, NotListening, Session
 from tests.project.kit import FULL, MINIBROKER, ROOT, SMALL, trial
 from tests.support.sessions import run_sessions
 
+FILES = list(MINIBROKER.glob("*.py"))
+PAGE = (ROOT / "docs/minibroker.md").read_text(encoding="utf-8")
+GROUPS = {"consumer_group", "group_coordinator"}
+CLUSTER = {"raft_log", "raft_node", "replication"}
+CLIENTS = {"connection", "producer", "consumer"}
+
 
 def lines_of_code(path):
     text = path.read_text(encoding="utf-8")
@@ -19,20 +25,43 @@ def lines_of_code(path):
     return sum(bool(line) and not line.startswith("#") for line in lines)
 
 
-def test_it_is_small_stands_alone_and_its_page_names_every_file():
-    paths, page = list(MINIBROKER.glob("*.py")), (ROOT / "docs/minibroker.md").read_text(encoding="utf-8")
-    assert sum(map(lines_of_code, paths)) <= 1300
+def imports_of(paths):
     nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_bytes()))]
     imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     imported |= {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
-    assert {name.split(".")[0] for name in imported} <= {path.stem for path in paths} | sys.stdlib_module_names
-    assert [path.name for path in paths if f"`{path.name}`" not in page] == []
+    return {name.split(".")[0] for name in imported}
+
+
+def test_it_is_small_stands_alone_and_its_page_names_every_file():
+    assert sum(map(lines_of_code, FILES)) <= 1300
+    assert imports_of(FILES) <= {path.stem for path in FILES} | sys.stdlib_module_names
+    assert [path.name for path in FILES if f"`{path.name}`" not in PAGE] == []
+
+
+def test_its_page_gives_the_true_size_of_each_part_and_the_single_broker_needs_none_of_the_rest():
+    def files(names):
+        return [path for path in FILES if path.stem in names]
+
+    single = [path for path in FILES if path.stem not in CLUSTER | CLIENTS]
+    parts = {
+        "The single broker": single,
+        "Of that, groups and their commits": files(GROUPS),
+        "The cluster": files(CLUSTER),
+        "The producer, the consumer and their connection": files(CLIENTS),
+        "In all": FILES,
+    }
+    total = sum(map(lines_of_code, FILES))
+    for name, paths in parts.items():
+        lines = sum(map(lines_of_code, paths))
+        assert f"| {name} | {lines:,} | {lines / total:.0%} |" in PAGE
+    assert sum(map(lines_of_code, single)) <= 820
+    assert imports_of(path for path in single if path.stem != "__main__") & (CLUSTER | CLIENTS) == set()
 
 
 def test_the_session_on_its_page_and_input_past_its_limits(tmp_path):
     with trial(tmp_path) as t:
         broker = Node(t).start()
-        assert run_sessions((ROOT / "docs/minibroker.md").read_text(encoding="utf-8"), {1: broker.port}) == 3
+        assert run_sessions(PAGE, {1: broker.port}) == 3
         client = broker.connect()
         client.refused("PRODUCE orders 0 " + "x" * (9 << 20), "TOO_LARGE")
         for records in ("[" * 100_000, '[{"value":"\\ud800"}]', '[{"headers":[]}]', '[{"timestamp":true}]'):

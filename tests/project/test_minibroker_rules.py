@@ -12,7 +12,9 @@ sys.path.append(str(MINIBROKER))
 import disk
 from consumer_group import ConsumerGroup
 from errors import KafkaError
+from kafka_apis import KafkaApis
 from kafka_broker import KafkaBroker
+from kafka_command import parse
 from partition_log import PartitionLog
 from raft_log import RaftLog
 from raft_node import RaftNode, RaftState
@@ -47,16 +49,16 @@ def unsynced(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="directories cannot be synced there")
 def test_every_change_and_every_promise_is_synced_before_it_returns(tmp_path, unsynced):
-    broker = KafkaBroker(tmp_path, clustered=False)
-    for kind, arguments in [
-        ("create_topic", {"topic": "t", "partitions": 1, "topic_id": "1", "config": {"segment_bytes": 200}}),
-        ("add_partitions", {"topic": "t", "total": 2}),
-        *[("produce", {"topic": "t", "partition": 0, "records": batch("a")})] * 5,
-        ("commit_offsets", {"group": "g", "positions": [("t", 0, 1)], "now": 0}),
-        ("delete_topic", {"topic": "t"}),
+    apis = KafkaApis(KafkaBroker(tmp_path, node_id=1), port=0)
+    for request in [
+        "CREATE_TOPIC t segment_bytes=200",
+        "ADD_PARTITIONS t 2",
+        *["PRODUCE t 0 a"] * 5,
+        "COMMIT_OFFSET g t 0 1",
+        "DELETE_TOPIC t",
     ]:
-        broker.apply({"type": kind, "arguments": arguments})
-        assert unsynced() == [], kind
+        apis.handle(*parse(request))
+        assert unsynced() == [], request
     log = RaftLog(tmp_path)
     for step in (lambda: log.save_vote(2, 1), lambda: log.write(1, entries(1, 1)), lambda: log.write(2, entries(2))):
         step()
@@ -67,12 +69,12 @@ def test_a_failed_write_stops_the_broker(tmp_path, monkeypatch):
     def full(path, data):
         raise OSError("no space left")
 
-    broker = KafkaBroker(tmp_path, clustered=False)
-    broker.create_topic("t", 1, "1", {})
+    apis = KafkaApis(KafkaBroker(tmp_path, node_id=1), port=0)
+    apis.handle(*parse("CREATE_TOPIC t"))
     monkeypatch.setattr(disk, "append", full)
     monkeypatch.setattr(os, "_exit", sys.exit)
     with pytest.raises(SystemExit):
-        broker.apply({"type": "produce", "arguments": {"topic": "t", "partition": 0, "records": batch("a")}})
+        apis.handle(*parse("PRODUCE t 0 a"))
 
 
 def test_a_tear_at_any_byte_leaves_whole_batches_and_the_retry_is_stored_once(tmp_path, monkeypatch):

@@ -25,11 +25,12 @@ def before(file: str, anchor: str, text: str) -> Edit:
     return file, anchor, text + anchor
 
 
-MAIN, DISK, RECORD, SEGMENT = "__main__.py", "disk.py", "kafka_record.py", "log_segment.py"
+DISK, RECORD, SEGMENT = "disk.py", "kafka_record.py", "log_segment.py"
 LOG, GROUP, BROKER, COMMAND = "partition_log.py", "consumer_group.py", "kafka_broker.py", "kafka_command.py"
-APIS, SERVER, RAFT_LOG, RAFT = "kafka_apis.py", "kafka_server.py", "raft_log.py", "raft_node.py"
+COORDINATOR, SERVER, RAFT_LOG, RAFT = "group_coordinator.py", "kafka_server.py", "raft_log.py", "raft_node.py"
+REPLICATION = "replication.py"
 
-READ_LINE = "(line := self.rfile.readline(MAX_REQUEST_BYTES)):"
+READ_LINE = "line := self.rfile.readline(MAX_REQUEST_BYTES):"
 APPEND = "        disk.append(self.path, lines)\n"
 DEFERRED_WRITES = """
 import atexit, threading, time
@@ -69,7 +70,7 @@ def accepts_options(*names: str) -> list[Edit]:
     """CREATE_TOPIC takes them, and they reach PartitionLog as `options`."""
     return [
         (COMMAND, "[index_interval=]", " ".join(f"[{name}=]" for name in ("index_interval", *names))),
-        before(COMMAND, '    "key": text,\n', "".join(f'    "{name}": str,\n' for name in names)),
+        before(COMMAND, '    "key": key,\n', "".join(f'    "{name}": str,\n' for name in names)),
         (
             LOG,
             "index_interval: int = 100) -> None:\n",
@@ -84,23 +85,22 @@ def after_each_append(code: str) -> Edit:
 
 def finds_time(code: str) -> list[Edit]:
     """`code` sets `found` from `log` and `time`."""
-    method = f"""    def offsets(self, topic, partition, local=False, time=None):
-        ends = self.plain_offsets(topic, partition, local)
+    method = f"""    def offsets(self, topic, partition, time=None):
+        ends = self.plain_offsets(topic, partition)
         if time is None:
             return ends
-        log = self._broker.partition(topic, partition)
+        log = self.partition(topic, partition)
         {code}
         return ends | {{"offset": found}}
 
     def plain_offsets("""
     return [
         (COMMAND, "OFFSETS <topic> <partition> [local=]", "OFFSETS <topic> <partition> [local=] [time=]"),
-        before(COMMAND, '    "key": text,\n', '    "time": number(),\n'),
-        (APIS, "    def offsets(", method),
+        before(COMMAND, '    "key": key,\n', '    "time": number(),\n'),
+        (BROKER, "    def offsets(", method),
     ]
 
 
-WRITE_REPLY = "                self.wfile.write(reply.encode())\n"
 WAIT_FOR_RECORDS = "self.lock.wait_for(lambda: not all(is_at_end(*position) for position in positions), wait_ms / 1000)"
 RECOVER_PRODUCERS = "            for batch in segment.recover():\n                self._remember(batch)\n"
 WRITE_RAFT_LOG = """            if index <= self.last_index:
@@ -112,9 +112,9 @@ APPLY = "            try:  # without the lock, so that heartbeats go on meanwhil
 WRONG_VERSIONS = [
     wrong(
         1, 1, "greets_the_client",
-        before(SERVER, "        self.open = True\n", '        self.wfile.write(b"OK {}\\n")\n'),
+        before(SERVER, "        with contextlib.suppress(", '        self.wfile.write(b"OK {}\\n")\n'),
     ),
-    wrong(1, 3, "hangs_up_after_one_reply", (SERVER, WRITE_REPLY, WRITE_REPLY + "                return\n")),
+    wrong(1, 3, "hangs_up_after_one_reply", (SERVER, "if command is KafkaCommand.QUIT:", "if True:")),
     wrong(
         2, 1, "builds_json_by_hand",
         (
@@ -124,17 +124,17 @@ WRONG_VERSIONS = [
         ),
     ),
     wrong(2, 5, "replaces_bad_bytes", (SERVER, "line.decode()", 'line.decode(errors="replace")')),
-    wrong(3, 1, "takes_a_read_for_a_request", (SERVER, READ_LINE, "(line := self.rfile.read1(MAX_REQUEST_BYTES)):")),
+    wrong(3, 1, "takes_a_read_for_a_request", (SERVER, READ_LINE, "line := self.rfile.read1(MAX_REQUEST_BYTES):")),
     wrong(
         3, 5, "runs_an_unfinished_line", (SERVER, 'if not line.endswith(b"\\n"):', "if len(line) == MAX_REQUEST_BYTES:")
     ),
     wrong(4, 1, "serves_one_client_at_a_time", (SERVER, "ThreadingTCPServer", "TCPServer")),
     wrong(
         4, 2, "shares_one_buffer",
-        (SERVER, READ_LINE, "(line := self.read_line()):"),
+        (SERVER, READ_LINE, "line := self.read_line():"),
         before(
             SERVER,
-            "    def answer(",
+            "    def decode(",
             """    buffer = bytearray()
 
     def read_line(self):
@@ -147,7 +147,7 @@ WRONG_VERSIONS = [
 """,
         ),
     ),
-    wrong(5, 2, "lists_topics_unsorted", (APIS, "sorted(self._broker.topics)", "list(self._broker.topics)")),
+    wrong(5, 2, "lists_topics_unsorted", (BROKER, "sorted(self.topics)", "list(self.topics)")),
     wrong(
         5, 4, "tells_names_apart_by_case",
         (BROKER, "topic.lower() in map(str.lower, self.topics)", "topic in self.topics"),
@@ -163,12 +163,12 @@ WRONG_VERSIONS = [
     ),
     wrong(7, 4, "trims_values", (SERVER, '.lstrip(" \\t")', '.strip(" \\t")')),
     wrong(7, 6, "takes_any_offset", (BROKER, "if offset > log.end_offset:", "if offset < 0:")),
-    wrong(8, 3, "hashes_unsigned", (APIS, "code - 2**32 if code >= 2**31 else code", "code")),
+    wrong(8, 3, "hashes_unsigned", (BROKER, "code - 2**32 if code >= 2**31 else code", "code")),
     wrong(
         8, 3, "hashes_code_points",
-        (APIS, 'for (unit,) in struct.iter_unpack(">H", key.encode("utf-16-be")):', "for unit in map(ord, key):"),
+        (BROKER, 'for (unit,) in struct.iter_unpack(">H", key.encode("utf-16-be")):', "for unit in map(ord, key):"),
     ),
-    wrong(9, 4, "wakes_one_waiter", (BROKER, "self.lock.notify_all()", "self.lock.notify()")),
+    wrong(9, 4, "wakes_one_waiter", (BROKER, "notify_all()  # wakes the long polls", "notify()")),
     wrong(
         9, 4, "waits_without_a_loop",
         (
@@ -183,16 +183,13 @@ WRONG_VERSIONS = [
         11, 2, "forgets_empty_partitions",
         before(
             BROKER,
-            "        self.offsets_log = ",
+            "\n    def topic(",
             """        for topic in self.topics.values():
             topic.partitions = [log for log in topic.partitions if log.end_offset]
 """,
         ),
     ),
-    wrong(
-        11, 3, "starts_each_log_empty",
-        (DISK, "    if not path.exists():\n        path.touch()\n", '    path.write_bytes(b"")\n'),
-    ),
+    wrong(11, 3, "starts_each_log_empty", (DISK, 'append(path, b"")', 'path.write_bytes(b"")')),
     wrong(12, 2, "rolls_a_batch_late", (LOG, "active.size + len(lines) > self", "active.size > self")),
     wrong(
         12, 5, "forgets_the_segment_size",
@@ -237,9 +234,9 @@ WRONG_VERSIONS = [
     ),
     wrong(16, 3, "remembers_one_batch", (LOG, "REMEMBERED_BATCHES = 5", "REMEMBERED_BATCHES = 1")),
     wrong(16, 5, "forgets_producers_in_a_restart", (LOG, RECOVER_PRODUCERS, "            list(segment.recover())\n")),
-    wrong(16, 1, "counts_producers_in_memory", (APIS, "secrets.randbits(53)", "next(self._turns)")),
-    wrong(17, 1, "takes_zero_for_no_commit", (BROKER, "if next_offset is not None:", "if next_offset:")),
-    wrong(17, 4, "keeps_commits_in_memory", (BROKER, "self.offsets_log.read(0)", "[]")),
+    wrong(16, 1, "counts_producers_in_memory", (BROKER, "secrets.randbits(53)", "next(self._turns)")),
+    wrong(17, 1, "takes_zero_for_no_commit", (COORDINATOR, "topic_id, partition))}", "topic_id, partition)) or None}")),
+    wrong(17, 4, "keeps_commits_in_memory", (COORDINATOR, "        self._load_commits(0)\n", "")),
     wrong(
         18, 2, "grants_before_the_owner_lets_go", (GROUP, "member.target - taken", "member.target - set(member.owned)")
     ),
@@ -257,23 +254,13 @@ WRONG_VERSIONS = [
     ),
     wrong(20, 5, "keeps_the_raft_log_in_memory", (RAFT_LOG, WRITE_RAFT_LOG, "")),
     wrong(21, 5, "elects_a_leader_that_lacks_records", (RAFT, "if not (free and up_to_date):", "if not free:")),
-    wrong(
-        21, 2, "stamps_records_at_each_node",
-        before(
-            BROKER,
-            "        offset = log.append(records",
-            """        if self.clustered:
-            records = [record | {"timestamp": time.time_ns() // 1_000_000} for record in records]
-""",
-        ),
-        before(BROKER, "import threading\n", "import time\n"),
-    ),
+    wrong(21, 2, "stamps_records_at_each_node", (REPLICATION, "return self.time_of_change", "return super().now()")),
     wrong(
         22, 2, "tells_followers_nothing_of_producers",
         before(
             RAFT,
             APPLY,
-            """            if change and change["type"] == "produce" and self.state is not RaftState.LEADER:
+            """            if change and change["command"] == "PRODUCE_BATCH" and self.state is not RaftState.LEADER:
                 arguments = {name: change["arguments"][name] for name in ("topic", "partition", "records")}
                 change = change | {"arguments": arguments}
 """,
@@ -281,11 +268,7 @@ WRONG_VERSIONS = [
     ),
     wrong(
         22, 4, "keeps_commits_at_the_leader",
-        (
-            APIS,
-            "if self._raft is None else self._raft.submit(change)",
-            'if self._raft is None or "offsets" in kind else self._raft.submit(change)',
-        ),
+        (REPLICATION, "if command.name in CHANGES:", 'if command.name in CHANGES and "_OFFSET" not in command.name:'),
     ),
     wrong(23, 1, "ignores_retention", *accepts_options("retention_bytes", "retention_ms")),
     wrong(
