@@ -68,6 +68,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=1, help="each has the next seed (1)")
     parser.add_argument("--seed", type=int, default=random.randrange(1_000_000), help="of the first round")
     parser.add_argument("--stage", default="all", help="only these stages, or only their wrong versions (all)")
+    parser.add_argument("--broker", choices=("small", "full"), help="for `right`: only this one (both)")
     parser.add_argument("--own-stage", action="store_true", help="do not run a wrong version's earlier stages")
     parser.add_argument("--busy", action="store_true", help="keep every core busy meanwhile")
     parser.add_argument("--jobs", type=int, default=1, help="runs at once (1)")
@@ -81,8 +82,10 @@ def main() -> int:
         for seed in range(options.seed, options.seed + options.rounds):
             if options.what == "right":
                 solved = [stage for stage in chosen if stage in core]
-                runs.append(pool.submit(right, "the small broker", SMALL, solved, seed, options.timeout))
-                runs.append(pool.submit(right, "the full broker", FULL, chosen, seed, options.timeout))
+                if options.broker != "full":
+                    runs.append(pool.submit(right, "the small broker", SMALL, solved, seed, options.timeout))
+                if options.broker != "small":
+                    runs.append(pool.submit(right, "the full broker", FULL, chosen, seed, options.timeout))
                 continue
             for version in wrong_versions():
                 for own in (stage for stage in chosen if stage.number == version.stage):
