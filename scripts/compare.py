@@ -90,7 +90,16 @@ class Figures:
 
     def groups(self) -> Speeds:
         joins, leaves = self._part("groups").settle_times(self._run)
-        return {"A join or a leave": 1 / median(joins + leaves)}
+        start_up, log_size = self._part("groups").after_commits(self._run, 3000)
+        return {
+            "A join or a leave": 1 / median(joins + leaves),
+            "Start-up after commits": 1 / start_up,
+            "The Raft log's peak size": 1 / log_size,
+        }
+
+    def dashboard(self) -> Speeds:
+        rows = [] if self._part("dashboard").missing() else self._part("dashboard").many_partitions(self._run)
+        return {f"Dashboard: {what.partition(': ')[2]}": 1 / float(took.split()[0]) for what, took, _ in rows}
 
     def cluster(self) -> Speeds:
         """A cluster runs only during its own turn, since even an idle one would disturb the others'."""
@@ -134,7 +143,7 @@ class Figures:
         return importlib.import_module(f"benchmarks.{name}")
 
 
-SECTIONS = ("batches", "lone", "basics", "producers", "kafka", "groups", "cluster")
+SECTIONS = ("batches", "lone", "basics", "producers", "kafka", "groups", "cluster", "dashboard")
 
 
 def _cpu_in(seconds: float, pids: list[int]) -> float:
