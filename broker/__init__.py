@@ -26,11 +26,7 @@ To look up: config.py has the settings, and runtime/ locks, deadlines and metric
 Left out: transactions, quotas, access lists, encryption, and moving replicas or adding brokers to a running cluster.
 """
 
-import sys
-
-if sys.version_info < (3, 10):  # noqa: UP036 (on an older Python, the imports below would fail obscurely)
-    raise SystemExit("error: Mini-Kafka needs Python 3.10 or later, and this is " + sys.version.split()[0])
-
+import storage  # noqa: F401 (first, because it checks that Python is new enough for what follows)
 from broker.broker import KafkaBroker
 from broker.config import BrokerConfig, Timing
 from broker.server import KafkaServer, StartError

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
 from broker.cluster.host import run
-from broker.cluster.lifecycle import BrokerLifecycle, LocalLogs
+from broker.cluster.lifecycle import BrokerLifecycle
 from broker.cluster.node import ClusterNode
 from broker.config import REQUEST_SECONDS, BrokerConfig, show_address
 from broker.metadata.model import Fields, Topic
@@ -55,17 +55,10 @@ class KafkaBroker(ClusterNode):
         self.metrics = Metrics()
         self.logs = LogManager(config, self.data, self.fair_lock, self.events)
         self.replica_manager = ReplicaManager(
-            config, self.partitions, self.partitions_lock, self.metadata_cache, self.logs, self.events, self.stopping
+            self, self.partitions, self.partitions_lock, self.logs, self.events, self.stopping
         )
         self.turns: dict[str, Iterator[int]] = {}  # by topic id: whose turn it is for a record without a key
-        recovery = LocalLogs(
-            topics_to_adopt=lambda: self.logs.topics_to_adopt(self.metadata),
-            open_all=self.replica_manager.open_all,
-            epochs_to_raise=self.replica_manager.epochs_to_raise,
-            before_registering=self.logs.before_registering,
-            after_registering=self.logs.after_registering,
-        )
-        self._lifecycle = BrokerLifecycle(self._host, self.controller, self.data, self.identity, recovery)
+        self._lifecycle = BrokerLifecycle(self, self.controller, self.data, self.identity, self.replica_manager)
 
     # Writing
 
@@ -275,12 +268,6 @@ class KafkaBroker(ClusterNode):
             return last is not None and last.state is not None
 
         self.replica_manager.wait_until_applied(self.metadata.partitions_index, deadline, or_until=last_is_open)
-        self._forget_deleted_topics()
-
-    def _forget_deleted_topics(self) -> None:
-        for topic_id in list(self.turns):
-            if topic_id in self.metadata.deleted_topics:
-                self.turns.pop(topic_id, None)
 
     # Starting and stopping
 
@@ -301,11 +288,15 @@ class KafkaBroker(ClusterNode):
             self.halt(f"cannot start in {self.data.path}: {getattr(error, 'message', error)}")
             return
         self.metadata_cache.announce = True
-        self.background.repeat("heartbeat", self._send_heartbeat, self.config.timing.beat)
+        self.background.repeat(
+            "heartbeat",
+            lambda: run(self._lifecycle.heartbeat_task(self.groups.open_connections())),
+            self.config.timing.beat,
+        )
         self.replica_manager.reconcile()
         self._start_threads()
         self.ready.set()
-        self.metadata_cache.wake()
+        self.wake()
 
     def _start_threads(self) -> None:
         background, config = self.background, self.config
@@ -319,17 +310,14 @@ class KafkaBroker(ClusterNode):
         if config.clustered:
             background.repeat("isr", self._send_proposals, config.timing.beat / 20)
 
-    def _send_heartbeat(self) -> None:
-        run(self._lifecycle.heartbeat_task(self.groups.open_connections()))
-
     def _follow_metadata(self) -> None:
         manager = self.replica_manager
-        self.metadata_cache.wait_for(
-            lambda: self.metadata.partitions_index > manager.applied_index, after(_CHORE_SECONDS)
-        )
+        self.wait_for(lambda: self.metadata.partitions_index > manager.applied_index, after(_CHORE_SECONDS))
         if manager.has_work():
             manager.reconcile()
-            self._forget_deleted_topics()
+            for topic_id in list(self.turns):
+                if topic_id in self.metadata.deleted_topics:
+                    del self.turns[topic_id]
 
     def _send_proposals(self) -> None:
         """All partitions' changes go in one record. Then wait for new roles, or for a moment."""
@@ -346,7 +334,7 @@ class KafkaBroker(ClusterNode):
         if self.ready.is_set() and self.config.clustered:
             run(self._lifecycle.leave_task())
         self.stopping.set()
-        self.metadata_cache.wake()
+        self.wake()
         self.replica_manager.wake_all()
         self.transport.stop()
 

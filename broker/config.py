@@ -85,9 +85,6 @@ class BrokerConfig:
             raise ValueError("--election-ms must be a range such as 750-1250 that starts at two heartbeats or more")
         if self.sole_survivor and self.clustered:
             raise ValueError("--sole-survivor makes a single broker of this node; leave out --peers")
-        self._check_exposure()
-
-    def _check_exposure(self) -> None:
         exposed = not is_loopback(self.host)
         if exposed and self.token is None and not self.allow_anonymous:
             raise ValueError(

@@ -26,8 +26,7 @@ from broker.kafka.session import KafkaSession
 from broker.runtime import sockets
 from broker.runtime.connection_quota import ConnectionQuota, Slot
 from broker.runtime.threads import after, remaining
-from client.commands import KafkaCommand
-from client.errors import MiniKafkaError
+from client import KafkaCommand, MiniKafkaError
 from client.protocol.binary_codec import MAGIC, BinaryCodec
 from client.protocol.messages import BadRequest, Close, Raw, Request
 from client.protocol.text_codec import TextCodec
@@ -178,7 +177,7 @@ class KafkaRequestHandler(socketserver.BaseRequestHandler):
     def setup(self) -> None:
         """Choose the codec by the first byte, without consuming it. That is why the broker sends no greeting."""
         self._broker = broker = self.server.broker
-        self._slot = self.server.quota.slot_of(self.request)
+        self._slot = self.server.quota.slots[self.request]
         self._fair_lock: contextlib.AbstractContextManager[object] = broker.fair_lock
         sockets.tune(self.request)
         if self._slot is Slot.SPARE:  # wait only as long as a peer would need to introduce itself

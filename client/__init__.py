@@ -24,11 +24,7 @@ not exactly once; compression, so every byte crosses the network; TLS, so tokens
 asyncio, so each leader costs a client one thread.
 """
 
-import sys
-
-if sys.version_info < (3, 10):  # noqa: UP036 (on an older Python, the imports below would fail obscurely)
-    raise SystemExit("error: Mini-Kafka needs Python 3.10 or later, and this is " + sys.version.split()[0])
-
+import storage  # noqa: F401 (first, because it checks that Python is new enough for what follows)
 from client.admin import MiniKafkaAdmin
 from client.cluster import TopicPartition
 from client.commands import KafkaCommand

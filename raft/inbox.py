@@ -18,12 +18,9 @@ class Inbox:
     """
 
     def __init__(self) -> None:
-        self.closed = True
+        self.closed = True  # until its node starts
         self._changed = threading.Condition()
         self._tasks: collections.deque[tuple[Callable[[], None], Proposal | Read | None]] = collections.deque()
-
-    def open(self) -> None:
-        self.closed = False
 
     def close(self) -> None:
         with self._changed:

@@ -102,7 +102,7 @@ class RaftNode:
         with self._start_stop_lock:
             if self._stopped or self._thread.ident is not None:
                 raise RuntimeError("a RaftNode starts only once; make a new one on the same directory")
-            self._inbox.open()
+            self._inbox.closed = False
             self._applier.thread.start()
             self._thread.start()
 

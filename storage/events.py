@@ -48,6 +48,7 @@ class EventLog:
     def __init__(self, logger: str, listeners: list[Callable[[Event], None]] | None = None) -> None:
         self._logger = logging.getLogger(logger)
         self.listeners = [] if listeners is None else listeners
+        self._warned: set[str] = set()
 
     def named(self, logger: str) -> "EventLog":
         """The same listeners, with another logger: for one broker's "raft" or "storage"."""
@@ -64,6 +65,12 @@ class EventLog:
 
     def warning(self, kind: EventKind, text: str, **facts: Any) -> None:
         self.emit(Event(kind, text, logging.WARNING, facts))
+
+    def warn_once(self, reason: str, prefix: str = "") -> None:
+        """For what is tried again several times a second. A reason may quote a stranger, so only so many are kept."""
+        if reason not in self._warned and len(self._warned) < 200:
+            self._warned.add(reason)
+            self.warning(EventKind.NOTE, prefix + reason)
 
     def error(self, text: str, **facts: Any) -> None:
         self.emit(Event(EventKind.PROBLEM, text, logging.ERROR, facts))

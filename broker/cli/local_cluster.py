@@ -24,16 +24,11 @@ HOST = "127.0.0.1"
 class BrokerProcess:
     """One run of `python3 -m broker`, which tells this process what it does as events in JSON (see output.py).
 
-    A thread of its own reads them for as long as the child lives, so the child never blocks on a full pipe. On that
-    thread, `on_event` gets each event, and `on_line` each line that the broker would have printed for people.
+    A thread of its own reads them for as long as the child lives, so the child never blocks on a full pipe. `on_event`
+    gets each on that thread. An event's text is what the broker would have printed for people.
     """
 
-    def __init__(
-        self,
-        arguments: Sequence[str],
-        on_line: Callable[[str], None],
-        on_event: Callable[[Event], None] = lambda event: None,
-    ) -> None:
+    def __init__(self, arguments: Sequence[str], on_event: Callable[[Event], None] = lambda event: None) -> None:
         self.ready_or_exited = threading.Event()
         self.ready = False
         self.dashboard_url: str | None = None
@@ -46,7 +41,7 @@ class BrokerProcess:
             # A process group of its own, or the terminal's Ctrl-C would reach it too. The second is for Windows.
             start_new_session=True, creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )  # fmt: skip
-        self._reader = threading.Thread(target=self._read, args=(on_line, on_event), daemon=True)
+        self._reader = threading.Thread(target=self._read, args=(on_event,), daemon=True)
         self._reader.start()
 
     def ask_to_stop(self) -> None:
@@ -63,15 +58,13 @@ class BrokerProcess:
         self.ask_to_stop()
         self._reader.join()
 
-    def _read(self, on_line: Callable[[str], None], on_event: Callable[[Event], None]) -> None:
+    def _read(self, on_event: Callable[[Event], None]) -> None:
         assert self.process.stdout is not None
         with self.process.stdout as pipe:
             for encoded in pipe:
                 event = decode_event(encoded.rstrip())
                 on_event(event)
-                for line in event.text.split("\n"):
-                    on_line(line)
-                    self.last_words = event.facts.get("start_error", line)
+                self.last_words = event.facts.get("start_error", event.text.split("\n")[-1])
                 if "ready" in event.facts:
                     self.dashboard_url = event.facts["dashboard_url"]
                     self.ready = True
@@ -82,8 +75,8 @@ class BrokerProcess:
 class LocalCluster:
     """Nodes 1, 2, ... on `ports`, each with faults enabled and a directory of its own under `data_dir`.
 
-    A node has at most one process. There is no lock, so let one thread start and kill them. `on_line` and `on_event`
-    are those of BrokerProcess, with the node's id in front: several threads call them at once.
+    A node has at most one process. There is no lock, so let one thread start and kill them. `on_event` is that
+    of BrokerProcess, with the node's id in front: several threads call it at once.
     """
 
     def __init__(
@@ -92,7 +85,6 @@ class LocalCluster:
         ports: Sequence[int],
         options: Sequence[str] = (),
         first_admin_port: int | None = None,
-        on_line: Callable[[int, str], None] = lambda node, line: None,
         on_event: Callable[[int, Event], None] = lambda node, event: None,
     ) -> None:
         self.data_dir = data_dir.resolve()
@@ -100,7 +92,6 @@ class LocalCluster:
         self.processes: dict[int, BrokerProcess] = {}
         self._options = options
         self._first_admin_port = first_admin_port
-        self._on_line = on_line
         self._on_event = on_event
 
     @property
@@ -123,7 +114,7 @@ class LocalCluster:
             *("--admin-port", "off" if admin_port is None else str(admin_port)),
             *self._options,
         ]
-        self.processes[node] = BrokerProcess(arguments, partial(self._on_line, node), partial(self._on_event, node))
+        self.processes[node] = BrokerProcess(arguments, partial(self._on_event, node))
 
     def wait_until_ready(self, timeout: float) -> bool:
         """Whether all started nodes are ready by then. Raises RuntimeError, with its last words, if one has exited."""

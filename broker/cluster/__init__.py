@@ -14,15 +14,13 @@ The steps of that conversation. They wait only through a Host, so the simulator 
 
 Which nodes Raft may listen to. The simulator runs these as well:
 
-    envelope.py           what goes with each Raft message, and how it is checked
     identity.py           which nodes, and which of their data directories, are let in
-    backups.py            noticing a node that was restored from a backup, and the fork that it may cause
+    backups.py            the envelope around each Raft message, which gives away a restored backup or a fork
 
 Threads and sockets:
 
-    node.py               all of these parts, put together
-    thread_host.py        the Host of a real broker
-    metadata_cache.py     the metadata as Raft's state machine, with a condition to wait on
+    node.py               all of these parts, put together: the Host of a real broker
+    metadata_cache.py     the metadata as Raft's state machine
     peers.py              requests to other brokers
     transport.py          Raft's messages, on connections of their own
     faults.py             cuts and delays that a class can switch on

@@ -6,6 +6,9 @@ A node that is told of a state beyond its own counts as wiped from then on (see 
 
 If no such peer is running, the restored node and one that is behind can go on without records that were committed. That
 fork cannot be prevented, but it is noticed (see metadata/history.py), and the node that is left over halts.
+
+Raft trusts every message that it is given. So each travels in an *envelope*, which says who its sender is and how far
+it has got, and the receiver holds back those from a node that has lost its disk or whose history has forked.
 """
 
 import contextlib
@@ -56,14 +59,43 @@ class BackupDetector:
         self.has_had_leader = False  # in this run
 
     def on_applied(self, metadata: ClusterMetadata) -> None:
-        self._applied = (metadata.applied_index, metadata.history)
+        if self._config.clustered:
+            self._applied = (metadata.applied_index, metadata.history)
+            for node, directory in metadata.directories.items():
+                self._identity.learn(node, directory)
 
     # With every Raft message
 
-    def envelope_fields(self) -> Fields:
-        """How far this node has got, and which controller wrote the last record that it applied."""
+    def make_envelope(self, message: object) -> Fields:
+        """Who this node is, how far it has got, and which controller wrote the last record that it applied."""
         index, history = self._applied
-        return {"saved": self._saved_state(), "applied": index, "controllers": history.controllers[-1:]}
+        return {
+            "cluster_id": self._data.cluster_id,
+            "directory": self._identity.claim(),
+            "restored": self._data.was_restored,
+            "saved": self._saved_state(),
+            "applied": index,
+            "controllers": history.controllers[-1:],
+            "message": message,
+        }
+
+    def may_deliver(self, node: int, envelope: Fields) -> bool:
+        """Whether Raft may hear this message. If so, what it says of its sender is remembered first.
+
+        Raises ValueError if the sender has another cluster or another history.
+        """
+        claim = self._identity.check_envelope(node, envelope)
+        if not self.may_hear(node, self._identity.accepts(node, claim), envelope):
+            return False
+        if node in self._forked_peers or self._has_forked(node, envelope):
+            raise ValueError(f"node {node} has another history")
+        saved = SavedState(*envelope["saved"])
+        with self._lock:
+            known_id, known = self._heard.get(node, (None, saved))
+            if known_id != claim.directory_id or saved > known:
+                self._heard[node] = (claim.directory_id, saved)
+                self._save()
+        return True
 
     def may_hear(self, node: int, is_admitted: bool, envelope: Fields) -> bool:
         """A restored node is not heard until it is admitted again, unless too few are left to admit it.
@@ -77,18 +109,6 @@ class BackupDetector:
         self._restored_peers.add(node)
         return not self._is_majority_without(self._restored_peers) and envelope["message"]["kind"] != "request_vote"
 
-    def accepts(self, node: int, directory_id: str, envelope: Fields) -> bool:
-        """Whether Raft may hear this message. If so, what it says of its sender is remembered first."""
-        if node in self._forked_peers or self._has_forked(node, envelope):
-            return False
-        saved = SavedState(*envelope["saved"])
-        with self._lock:
-            known_id, known = self._heard.get(node, (None, saved))
-            if known_id != directory_id or saved > known:
-                self._heard[node] = (directory_id, saved)
-                self._save()
-        return True
-
     # When two nodes connect, in both directions and before any Raft message
 
     def greeting(self, to: int) -> Fields:
@@ -96,7 +116,7 @@ class BackupDetector:
         index, history = self._applied
         return {
             "you_were": self._heard.get(to),
-            "your_directory": self._identity.directory_of(to),
+            "your_directory": self._identity.known.get(to),
             "applied": index,
             "controllers": history.controllers,
         }

@@ -78,8 +78,7 @@ class ControllerClient:
                 if error.code not in ("NO_CONTROLLER", "OUTCOME_UNKNOWN"):
                     raise
             if not (yield from self._back_off(deadline)):
-                problem = host.raft_status().problem
-                raise no_controller() if problem is None else _cannot_keep_up(problem)
+                raise no_controller(host.raft_status().problem)
 
     def ask_once_task(self, operation: str, body: Fields, deadline: float) -> Task[int]:
         """One try. Raises OSError if the request was sent, or may have been, and no answer came."""
@@ -115,10 +114,6 @@ class ControllerClient:
         moment = 0.01 if before.ready else host.config.timing.heartbeat
         yield host.wait_for(controller_has_changed, min(deadline, host.now() + moment))
         return host.now() < deadline and not host.is_stopping()
-
-
-def _cannot_keep_up(problem: str) -> MiniKafkaError:
-    return MiniKafkaError("NO_CONTROLLER", f"this broker cannot keep up with the metadata ({problem}); try another")
 
 
 def _outcome_unknown(reason: str) -> MiniKafkaError:

@@ -21,7 +21,7 @@ class ControllerServer:
     It answers NO_CONTROLLER unless this node leads Raft and has applied all that earlier leaders committed. So a
     request is never judged by metadata from before this node's election.
 
-    Requests run on their callers' threads, and the timers on the "controller" thread. The host's lock guards its state.
+    Requests run on their callers' threads, and the timers on the "controller" thread. `metadata_lock` guards its state.
     """
 
     def __init__(self, host: Host) -> None:
@@ -34,7 +34,7 @@ class ControllerServer:
     def on_raft_change(self, status: RaftStatus) -> None:
         """Become the controller, with fresh timers for each term, or cease to be it."""
         host = self._host
-        with host.lock:
+        with host.metadata_lock:
             if not status.ready:
                 self._controller = None
             elif self._controller is None or status.term != self._term:
@@ -67,7 +67,7 @@ class ControllerServer:
         """Wait until this node is the controller. Then look at the timers once, and propose what is due."""
         host = self._host
         yield host.wait_for(lambda: self._controller, host.now() + 60)
-        with host.lock:
+        with host.metadata_lock:
             proposals = self._controller.decide(host.metadata, host.now()) if self._controller else []
         with contextlib.suppress(MiniKafkaError):  # whatever is still due will be decided again at the next tick
             for record_type, data in proposals:
@@ -100,7 +100,7 @@ class ControllerServer:
             yield host.wait_for(lambda: not self._is_placing, deadline)
         try:
             voters, limit = host.config.voters, host.config.max_partitions
-            with host.lock:
+            with host.metadata_lock:
                 self._active_controller()
                 check_record(host.metadata, record_type, request)
                 if record_type == "create_topic":
@@ -109,20 +109,20 @@ class ControllerServer:
                     data = placement.plan_partitions(host.metadata, request, voters, limit)
             return (yield from self._propose(record_type, data, deadline))
         finally:
-            with host.lock:
+            with host.metadata_lock:
                 self._is_placing = False
             host.wake()
 
     def _try_to_start_placing(self) -> bool:
         """A lock that a task can hold while it waits. Returns whether the caller now has it."""
-        with self._host.lock:
+        with self._host.metadata_lock:
             was_free = not self._is_placing
             self._is_placing = True
             return was_free
 
     def _propose(self, record_type: str, data: Fields, deadline: float) -> Task[int]:
         host = self._host
-        with host.lock:
+        with host.metadata_lock:
             controller = self._active_controller()
             check_record(host.metadata, record_type, data)
             if record_type == "join_group":  # joining again counts as a heartbeat
@@ -135,7 +135,7 @@ class ControllerServer:
 
     def _heartbeat(self, operation: str, body: Fields) -> int:
         """A broker's or a member's heartbeat only restarts a timer. It writes no record, so it waits for nothing."""
-        with self._host.lock:
+        with self._host.metadata_lock:
             controller = self._active_controller()
             metadata, now = self._host.metadata, self._host.now()
             if operation == "beat":
@@ -146,7 +146,10 @@ class ControllerServer:
             return metadata.applied_index
 
 
-def no_controller() -> MiniKafkaError:
+def no_controller(problem: str | None = None) -> MiniKafkaError:
+    """`problem` is this node's own trouble with its disk, if that is the likely cause."""
+    if problem is not None:
+        return MiniKafkaError("NO_CONTROLLER", f"this broker cannot keep up with the metadata ({problem}); try another")
     return MiniKafkaError(
         "NO_CONTROLLER",
         "no controller can be reached from this broker: an election is under way, or it is cut off from the majority; "

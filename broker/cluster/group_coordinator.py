@@ -1,7 +1,6 @@
 """What a broker does for group members. It forwards to the controller, and answers from its own copy of the outcome."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterable, Sequence
 
 from broker.cluster.controller_client import ControllerClient
@@ -23,14 +22,13 @@ class GroupCoordinator:
     It keeps nothing about a group: each change is a record that the controller commits, and each answer is read from
     the metadata afterwards. So a member may move from one broker to another at any time.
 
-    It runs on the threads of the clients' connections, and reads the metadata under the host's lock. `_lock` guards its
-    one piece of state, the set of open connections.
+    It runs on the threads of the clients' connections, and reads the metadata under `metadata_lock`. Its one
+    piece of state, the set of open connections, needs no lock: each use of it is a single operation on the set.
     """
 
     def __init__(self, host: Host, controller: ControllerClient) -> None:
         self._host = host
         self._controller = controller
-        self._lock = threading.Lock()
         self._connections: set[str] = set()
 
     def join(
@@ -74,7 +72,7 @@ class GroupCoordinator:
         """
         data = {**_who(group, member, instance), "generation": generation}
         yield from self._controller.ask_task("heartbeat", data, deadline)
-        with self._host.lock:
+        with self._host.metadata_lock:
             group_changes.check_member(self._host.metadata, data)
             releasable = self._host.metadata.groups[group].releasable(member, generation)
         if let_go and releasable:
@@ -126,13 +124,13 @@ class GroupCoordinator:
     def offsets(self, group: str, deadline: float) -> dict[TopicPartition, int]:
         """Every commit that has been acknowledged anywhere. A group that does not exist has none."""
         self._controller.catch_up(deadline)
-        with self._host.lock:
+        with self._host.metadata_lock:
             found = self._host.metadata.groups.get(group)
             return dict(found.offsets) if found else {}
 
     def view(self, group: str, member: str, instance: str | None = None) -> Fields:
         """What the member has, must give up and is waiting for, as this broker's metadata has it."""
-        with self._host.lock:
+        with self._host.metadata_lock:
             group_changes.check_member(self._host.metadata, _who(group, member, instance))
             return self._host.metadata.groups[group].view(member)
 
@@ -141,20 +139,17 @@ class GroupCoordinator:
     def open_connection(self) -> str:
         """A name for a new connection. It starts with this node's id, so that a restart can find its members."""
         connection = f"{self._host.config.node_id}/{self._host.random_name(4)}"
-        with self._lock:
-            self._connections.add(connection)
+        self._connections.add(connection)
         return connection
 
     def open_connections(self) -> list[str]:
         """This broker's heartbeat names these, and so keeps their members alive."""
-        with self._lock:
-            return sorted(self._connections)
+        return sorted(self._connections.copy())
 
     def close_connection(self, connection: str) -> None:
         """Take out of their groups the members that lived with this connection."""
-        with self._lock:
-            self._connections.discard(connection)
-        with self._host.lock:
+        self._connections.discard(connection)
+        with self._host.metadata_lock:
             held = [
                 (group.name, name)
                 for group in self._host.metadata.groups.values()

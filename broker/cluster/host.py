@@ -30,14 +30,14 @@ Condition = Callable[[], object]
 
 
 class Host(Protocol):
-    """All that a task may use of the world. ThreadHost is the real one, and SimBroker the simulated one.
+    """All that a task may use of the world. ClusterNode is the real one, and SimBroker the simulated one.
 
-    A deadline is a time on the clock of `now`. A task never waits while it holds `lock`.
+    A deadline is a time on the clock of `now`. A task never waits while it holds `metadata_lock`.
     """
 
     config: BrokerConfig
     events: EventLog
-    lock: AbstractContextManager[Any]  # no record is applied to `metadata` while this is held
+    metadata_lock: AbstractContextManager[object]  # no record is applied to `metadata` while this is held
 
     @property
     def metadata(self) -> ClusterMetadata:
@@ -76,8 +76,8 @@ class Host(Protocol):
 def run(task: Task[T]) -> T:
     """Run a task to its end on this thread.
 
-    A ThreadHost blocks, so by the time the task yields, the wait is over. What it yields is the result, which only has
-    to be handed back.
+    A ClusterNode's waits block, so by the time the task yields, the wait is over. What it yields is the result, which
+    only has to be handed back.
     """
     result = None
     try:

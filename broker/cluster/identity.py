@@ -16,7 +16,7 @@ from broker.metadata.model import DirectoryInfo, Fields
 from client.errors import MiniKafkaError
 from storage import StorageError
 from storage.data_directory import FORMAT_VERSION, DataDirectory
-from storage.events import EventKind, EventLog
+from storage.events import EventLog
 
 _FILE = "peers.json"  # not in the metadata alone, since that is empty after a restart until a leader is elected
 
@@ -27,7 +27,7 @@ class Identity:
     It knows one data directory for each node, and replaces that only with one that was admitted later. It stores the
     change, and tells Raft through `on_replaced`, before any message from the new directory is accepted.
 
-    Any thread may call it. `_lock` is held to change `_known`, which is replaced whole, so that readers need no lock.
+    Any thread may call it. `_lock` is held to change `known`, which is replaced whole, so that readers need no lock.
     """
 
     def __init__(
@@ -36,11 +36,10 @@ class Identity:
         self._config = config
         self._data = data
         self._on_replaced = on_replaced
-        self._events = events
+        self.warn_once = events.warn_once
         self._lock = threading.Lock()
-        self._known = _load_directories(data)
+        self.known = _load_directories(data)
         self._heard: set[int] = set()  # the nodes heard from in this run. Of the others, Raft has nothing to forget
-        self._warned: set[str] = set()
 
     def greeting(self, to: int) -> Fields:
         """What a connection to a peer opens with."""
@@ -79,15 +78,8 @@ class Identity:
 
     def claim(self) -> DirectoryInfo:
         """Our directory, and the index of the record that admitted it (0 until we have applied one)."""
-        known, directory_id = self._known.get(self._config.node_id), self._data.directory_id
+        known, directory_id = self.known.get(self._config.node_id), self._data.directory_id
         return known if known and known.directory_id == directory_id else DirectoryInfo(directory_id, 0)
-
-    def directory_of(self, node: int) -> DirectoryInfo | None:
-        return self._known.get(node)
-
-    def envelope_fields(self) -> Fields:
-        """What goes with every Raft message."""
-        return {"cluster_id": self._data.cluster_id, "directory": self.claim(), "restored": self._data.was_restored}
 
     def check_envelope(self, node: int, envelope: Fields) -> DirectoryInfo:
         """The sender's claim, as far as it can be believed. Raises ValueError if the sender is another cluster's.
@@ -105,7 +97,7 @@ class Identity:
         we may be the node that is behind."""
         self.learn(node, claim)
         self._heard.add(node)
-        known = self._known.get(node)
+        known = self.known.get(node)
         if known is not None and known.directory_id != claim.directory_id:
             self.warn_once(
                 f"node {node} has a new data directory ({claim.directory_id}), and gets no vote until a majority "
@@ -118,20 +110,14 @@ class Identity:
         if self._is_newer(node, directory):
             with self._lock, contextlib.suppress(OSError):  # on a full disk: learn it from the next message instead
                 if self._is_newer(node, directory):
-                    old, known = self._known.get(node), {**self._known, node: directory}
+                    old, known = self.known.get(node), {**self.known, node: directory}
                     self._data.write_json(_FILE, {str(node): info for node, info in sorted(known.items())})
                     if old is not None and old.directory_id != directory.directory_id and node in self._heard:
                         self._on_replaced(node)
-                    self._known = known
-
-    def warn_once(self, message: str) -> None:
-        """A refused peer tries again several times a second, and one line is enough."""
-        if message not in self._warned and len(self._warned) < 100:
-            self._warned.add(message)
-            self._events.warning(EventKind.NOTE, message)
+                    self.known = known
 
     def _is_newer(self, node: int, directory: DirectoryInfo) -> bool:
-        return node not in self._known or directory.since > self._known[node].since
+        return node not in self.known or directory.since > self.known[node].since
 
 
 def _load_directories(data: DataDirectory) -> dict[int, DirectoryInfo]:

@@ -2,26 +2,16 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import NamedTuple
 
 from broker.cluster.controller_client import ControllerClient
 from broker.cluster.host import Host, Task
 from broker.cluster.identity import Identity
 from broker.config import REQUEST_SECONDS
-from broker.metadata.model import Fields, Proposal
+from broker.metadata.model import Fields
+from broker.replication.replica_manager import ReplicaManager
 from client.errors import MiniKafkaError
 from storage.data_directory import DataDirectory
 from storage.events import EventKind
-
-
-class LocalLogs(NamedTuple):
-    """What a starting broker does with its partitions' logs, in this order."""
-
-    topics_to_adopt: Callable[[], list[Proposal]]  # records that would take in directories found on the disk
-    open_all: Callable[[], dict[str, list[int]]]  # returns, by topic id, the partitions that may have lost records
-    epochs_to_raise: Callable[[], list[Fields]]  # changes for adopted logs, whose epochs are ahead of the metadata's
-    before_registering: Callable[[], None]
-    after_registering: Callable[[], None]
 
 
 class _Stopping(Exception):
@@ -38,13 +28,13 @@ class BrokerLifecycle:
     """
 
     def __init__(
-        self, host: Host, controller: ControllerClient, data: DataDirectory, identity: Identity, logs: LocalLogs
+        self, host: Host, controller: ControllerClient, data: DataDirectory, identity: Identity, manager: ReplicaManager
     ) -> None:
         self._host = host
         self._controller = controller
         self._data = data
         self._identity = identity
-        self._logs = logs
+        self._manager = manager
         self._this_run = {"node_id": host.config.node_id, "incarnation": host.random_name(4)}
         self._registration: Fields = {}
         self._leaving = False
@@ -61,20 +51,20 @@ class BrokerLifecycle:
         }
         try:
             yield from self._join_cluster()
-            for record_type, request in self._logs.topics_to_adopt():
+            for record_type, request in self._manager.logs.topics_to_adopt(self._host.metadata):
                 try:
                     yield from self._commit(record_type, request)
                 except MiniKafkaError as error:
                     text = f"cannot adopt the directory of topic {request['topic']}: {error.message}"
                     self._host.events.warning(EventKind.NOTE, text)
-            lost = self._logs.open_all()
-            if changes := self._logs.epochs_to_raise():
+            lost = self._manager.open_all()
+            if changes := self._manager.epochs_to_raise():
                 yield from self._commit("change_partitions", {"changes": changes})
-            self._logs.before_registering()
+            self._manager.logs.before_registering()
             yield from self._commit("register_broker", {**self._registration, "lost": lost})
         except _Stopping:
             return False
-        self._logs.after_registering()
+        self._manager.logs.after_registering()
         return True
 
     def heartbeat_task(self, connections: list[str]) -> Task[None]:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from broker.metadata.records import apply_record
 from broker.metadata.snapshot import load_snapshot, take_snapshot
 from broker.metadata.view import ClusterMetadata
-from broker.runtime.threads import remaining
 from raft import RaftRecord
 from storage.events import EventKind, EventLog
 
@@ -20,13 +19,10 @@ class MetadataCache:
     one thing from `metadata`. Looking up one topic or one broker needs no lock.
     """
 
-    def __init__(
-        self, stopping: threading.Event, on_applied: Callable[[ClusterMetadata], None], events: EventLog
-    ) -> None:
+    def __init__(self, on_applied: Callable[[ClusterMetadata], None], events: EventLog) -> None:
         self.metadata = ClusterMetadata()
         self.changed = threading.Condition()
         self.announce = False  # whether to emit events. Off while a restarted broker applies its old records again
-        self.stopping = stopping
         self._on_applied = on_applied
         self._events = events
 
@@ -53,14 +49,3 @@ class MetadataCache:
             self.metadata = metadata
             self.changed.notify_all()
         self._on_applied(metadata)
-
-    def wait_for(self, condition: Callable[[], object], deadline: float) -> bool:
-        """Whether `condition` came true before the deadline, and before the broker began to stop."""
-        with self.changed:
-            self.changed.wait_for(lambda: condition() or self.stopping.is_set(), remaining(deadline))
-            return bool(condition())
-
-    def wake(self) -> None:
-        """Make every `wait_for` look at its condition again."""
-        with self.changed:
-            self.changed.notify_all()

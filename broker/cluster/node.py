@@ -1,7 +1,10 @@
 """ClusterNode: the parts that make a broker a member of its cluster. A single broker is a cluster of one."""
 
+import secrets
 import threading
+import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from broker.cluster.backups import BackupDetector
@@ -9,15 +12,15 @@ from broker.cluster.controller_client import ControllerClient
 from broker.cluster.controller_server import ControllerServer
 from broker.cluster.faults import Faults
 from broker.cluster.group_coordinator import GroupCoordinator
+from broker.cluster.host import Condition
 from broker.cluster.identity import Identity
 from broker.cluster.metadata_cache import MetadataCache
 from broker.cluster.peers import Peers
-from broker.cluster.thread_host import ThreadHost
 from broker.cluster.transport import TcpTransport
 from broker.config import BrokerConfig
 from broker.metadata.model import Fields, Topic
 from broker.metadata.view import ClusterMetadata
-from broker.runtime.threads import Background, after
+from broker.runtime.threads import Background, after, remaining
 from client.errors import MiniKafkaError
 from raft import RaftNode, RaftRecord, RaftStatus
 from raft.errors import VotersChangedError
@@ -33,6 +36,8 @@ class ClusterNode:
 
     KafkaBroker adds the partitions to this. The constructor locks the data directory, or raises StorageError. No part
     is ever replaced, and each does its own locking, so any thread may use them.
+
+    It is also their Host (see host.py): it gives them the system's clock, and waits that block the calling thread.
     """
 
     def __init__(self, config: BrokerConfig, disk: Disk | None) -> None:
@@ -50,16 +55,19 @@ class ClusterNode:
             self.identity = Identity(config, self.data, lambda node: self.raft.forget_peer(node), self.events)
             self.backups = BackupDetector(config, self.data, self.identity, lambda: self.raft.saved_state(), self.halt)
             self.peers = Peers(config, self.identity, self.backups, self.faults, stopping)
-            self.transport = TcpTransport(config, self.peers, self.identity, self.backups, self.faults, self.background)
-            self.metadata_cache = MetadataCache(stopping, self._on_applied, self.events)
+            self.transport = TcpTransport(config, self.peers, self.backups, self.faults, self.background)
+            self.metadata_cache = MetadataCache(self.backups.on_applied, self.events)
             self.raft: RaftNode = self._load_raft()
         except BaseException:
             self.data.close()
             raise
-        self._host = host = ThreadHost(config, self.events, self.metadata_cache, self.raft, self.peers)
-        self.controller_server = ControllerServer(host)
-        self.controller = ControllerClient(host, self.controller_server)
-        self.groups = GroupCoordinator(host, self.controller)
+        self.metadata_lock: AbstractContextManager[object] = self.metadata_cache.changed
+        self.now = time.monotonic
+        self.is_stopping = stopping.is_set
+        self.raft_status = self.raft.status
+        self.controller_server = ControllerServer(self)
+        self.controller = ControllerClient(self, self.controller_server)
+        self.groups = GroupCoordinator(self, self.controller)
 
     @property
     def metadata(self) -> ClusterMetadata:
@@ -76,7 +84,7 @@ class ClusterNode:
         return topic
 
     def wait_until_ready(self, deadline: float) -> bool:
-        return self.metadata_cache.wait_for(self.ready.is_set, deadline)
+        return self.wait_for(self.ready.is_set, deadline)
 
     def check_ready(self, deadline: float) -> None:
         """Wait a few elections' time for a broker that is starting, and then raise NO_CONTROLLER."""
@@ -95,10 +103,36 @@ class ClusterNode:
             self.stopping.set()
             self.on_halt()
 
+    # The rest of the Host
+
+    def random_name(self, size: int) -> str:
+        return secrets.token_hex(size)
+
+    def wake(self) -> None:
+        with self.metadata_cache.changed:
+            self.metadata_cache.changed.notify_all()
+
+    def wait_for(self, condition: Condition, deadline: float) -> bool:
+        """Whether `condition` came true before the deadline, and before the broker began to stop."""
+        with self.metadata_cache.changed:
+            self.metadata_cache.changed.wait_for(lambda: condition() or self.is_stopping(), remaining(deadline))
+            return bool(condition())
+
+    def read_index(self, deadline: float) -> int:
+        return self.raft.read_index(remaining(deadline))
+
+    def propose(self, record_type: str, data: Fields, deadline: float) -> tuple[int, object]:
+        return self.raft.propose(record_type, data, remaining(deadline))
+
+    def ask_controller(self, node: int, operation: str, body: Fields, deadline: float, give_up: Condition) -> int:
+        return int(self.peers.ask(node, operation, body, deadline, give_up)["index"])
+
+    # Starting Raft
+
     def _meet_peers(self) -> None:
         """Let Raft talk only once the running peers have said whether this node's files are a restored backup."""
         known_committed = self.raft.status().commit_index  # the peers are shown this history, so apply it first
-        self.metadata_cache.wait_for(lambda: self.metadata.applied_index >= known_committed, after(60))
+        self.wait_for(lambda: self.metadata.applied_index >= known_committed, after(60))
         self.peers.greet_all()
         self.transport.start(self.raft.receive)
 
@@ -130,12 +164,6 @@ class ClusterNode:
         if self.raft.contradicted:
             self.backups.halt_for_fork()
         self.controller_server.on_raft_change(status)
-
-    def _on_applied(self, metadata: ClusterMetadata) -> None:
-        if self.config.clustered:
-            self.backups.on_applied(metadata)
-            for node, directory in metadata.directories.items():
-                self.identity.learn(node, directory)
 
 
 def _may_use_reserve(record: RaftRecord) -> bool:

@@ -11,9 +11,8 @@ from broker.cluster.identity import Identity
 from broker.config import REQUEST_SECONDS, BrokerConfig
 from broker.metadata.model import Fields
 from broker.runtime.threads import after, remaining
+from client import KafkaCommand, MiniKafkaError
 from client.cluster.connection import Connection
-from client.commands import KafkaCommand
-from client.errors import MiniKafkaError
 from client.protocol.messages import Reply
 
 _IDLE_CONNECTIONS = 8
@@ -118,9 +117,7 @@ class Peers:
     def _receive(self, connection: Connection, deadline: float, give_up: Condition) -> Reply | MiniKafkaError:
         while True:
             try:
-                return connection.receive(_GIVE_UP_CHECK)
-            except MiniKafkaError as error:
-                return error
+                return connection.next_answer(_GIVE_UP_CHECK)
             except TimeoutError:
                 if time.monotonic() >= deadline or give_up() or self._stopping.is_set():
                     raise

@@ -8,9 +8,7 @@ from collections import deque
 from collections.abc import Callable
 
 from broker.cluster.backups import BackupDetector
-from broker.cluster.envelope import make_envelope, may_deliver
 from broker.cluster.faults import Faults
-from broker.cluster.identity import Identity
 from broker.cluster.peers import Peers
 from broker.config import BrokerConfig
 from broker.metadata.model import Fields
@@ -58,13 +56,11 @@ class TcpTransport:
     """
 
     def __init__(
-        self, config: BrokerConfig, peers: Peers, identity: Identity, backups: BackupDetector, faults: Faults,
-        background: Background,
-    ) -> None:  # fmt: skip
+        self, config: BrokerConfig, peers: Peers, backups: BackupDetector, faults: Faults, background: Background
+    ) -> None:
         self._backups = backups
         self._config = config
         self._peers = peers
-        self._identity = identity
         self._faults = faults
         self._background = background
         others = [node for node in config.peers if node != config.node_id]
@@ -93,7 +89,7 @@ class TcpTransport:
         if envelope["message"]["sender"] != node:
             raise ValueError(f"it came from node {node}, but names another sender")
         self._heard[node] = time.monotonic()
-        if not may_deliver(self._identity, self._backups, node, envelope):
+        if not self._backups.may_deliver(node, envelope):
             return
         if self._faults.delay:
             self._delayed.put(envelope["message"])
@@ -118,7 +114,7 @@ class TcpTransport:
             try:
                 if connection is None:
                     connection, opened = self._peers.connect(node, timeout), time.monotonic()
-                connection.send(KafkaCommand.PEER_RAFT, body=make_envelope(self._identity, self._backups, message))
+                connection.send(KafkaCommand.PEER_RAFT, body=self._backups.make_envelope(message))
             except OSError:  # Raft sends again whatever still matters
                 connection = None
                 if not self._faults.delay:

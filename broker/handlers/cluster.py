@@ -2,8 +2,7 @@
 
 from broker.handlers.registry import handles
 from broker.handlers.session import Session
-from client.commands import KafkaCommand
-from client.errors import MiniKafkaError
+from client import KafkaCommand, MiniKafkaError
 from client.protocol.messages import Reply
 
 _RAFT_LOG_PAGE = 1000

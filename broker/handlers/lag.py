@@ -39,7 +39,6 @@ def partition_bounds(
 def own_bounds(broker: KafkaBroker, partitions: Iterable[TopicPartition]) -> list[Bounds | None]:
     answers: list[Bounds | None] = []
     for name, number in partitions:
-        topic = broker.metadata.topics.get(name)
-        replica = broker.replica_manager.get(topic.topic_id, number) if topic else None
+        replica = broker.hosted_partition(name, number)
         answers.append(replica.bounds() if replica is not None and replica.knows_high_watermark() else None)
     return answers

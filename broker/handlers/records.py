@@ -8,8 +8,7 @@ from broker.handlers.registry import PendingWrite, handles
 from broker.handlers.session import Session
 from broker.metadata.model import Fields
 from broker.replication.messages import Read, ReadResult, Write, WriteResult
-from client.commands import KafkaCommand
-from client.errors import MiniKafkaError
+from client import KafkaCommand, MiniKafkaError
 from client.protocol.messages import Reply
 from storage.batch import NewBatch
 from storage.formats.packed import PackedRecords
@@ -64,7 +63,7 @@ def _acknowledge(partition: int, fields: Fields, results: Iterator[WriteResult])
 def check_record_sizes(records: Records | PackedRecords, limit: int) -> None:
     if isinstance(records, PackedRecords) and len(records.data) <= limit:
         return  # no part is larger than the whole, so there is no need to unpack it
-    if (largest := max(records.sizes())) > limit:
+    if (largest := max(records.unpack().sizes())) > limit:
         raise _too_large(largest, limit)
 
 

@@ -5,8 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from broker.handlers.session import Session
 from broker.replication.messages import Write, WriteResult
-from client.commands import KafkaCommand
-from client.errors import MiniKafkaError
+from client import KafkaCommand, MiniKafkaError
 from client.protocol.messages import Raw, Reply, Request
 
 Answer = Reply | MiniKafkaError | Raw | None  # None for a request that gets no reply

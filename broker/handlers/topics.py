@@ -7,8 +7,7 @@ from broker.handlers.registry import handles
 from broker.handlers.session import Session
 from broker.metadata.names import check_topic_name
 from broker.metadata.tickets import Ticket, with_ticket
-from client.commands import KafkaCommand
-from client.errors import MiniKafkaError
+from client import KafkaCommand, MiniKafkaError
 from client.protocol.messages import Reply
 
 

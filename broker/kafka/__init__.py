@@ -19,5 +19,3 @@ Left out: transactions, codecs other than gzip, fetch sessions, static members, 
 changing a topic's settings, and TLS. Records are decoded on the way in and encoded again on the way out, where Kafka
 stores and sends the producer's own bytes. docs/kafka-clients.md has the details.
 """
-
-__all__: list[str] = []  # the server imports what it needs; nothing here is for other programs

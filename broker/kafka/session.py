@@ -12,9 +12,7 @@ from broker.kafka.errors import Code, UnsupportedError, translate
 from broker.kafka.layout import Message
 from broker.replication.messages import Write, WriteResult
 from client.errors import MiniKafkaError
-from storage.events import EventKind
-
-_MOST_WARNINGS = 200  # some warnings quote a name that a client chose, so there could be any number of different ones
+from storage.events import EventLog
 
 Arguments = ParamSpec("Arguments")
 
@@ -37,8 +35,8 @@ class JoinedMember:
 class Shared:
     """What all the Kafka connections of one broker share. Their threads add and remove entries under `lock`."""
 
+    events: EventLog  # its own, so that noisy clients cannot use up the broker's warnings
     lock: threading.Lock = field(default_factory=threading.Lock)
-    warnings: set[str] = field(default_factory=set)
     joined_members: dict[tuple[str, str], JoinedMember] = field(default_factory=dict)  # by group and member
 
 
@@ -50,7 +48,7 @@ class KafkaSession(Session):
 
     def __init__(self, broker: KafkaBroker, has_hung_up: Callable[[], bool]) -> None:
         super().__init__(broker, has_hung_up)
-        self.shared = _SHARED.setdefault(broker, Shared())
+        self.shared = _SHARED.setdefault(broker, Shared(broker.events.named("broker")))
         self.mechanism: str | None = None  # agreed in SaslHandshake
         # By producer, epoch, topic and partition: the lowest sequence that was sent but not written. See produce.py.
         self.unconfirmed: dict[tuple[int, int, str, int], int] = {}
@@ -89,11 +87,7 @@ class KafkaSession(Session):
 
     def warn_once(self, message: str) -> None:
         """Log a reason that the response has no field for. Only once, because clients retry for ever."""
-        with self.shared.lock:
-            if message in self.shared.warnings or len(self.shared.warnings) >= _MOST_WARNINGS:
-                return
-            self.shared.warnings.add(message)
-        self.broker.events.warning(EventKind.NOTE, f"Kafka client {self.client[:100]!r}: {message}")
+        self.shared.events.warn_once(message, prefix=f"Kafka client {self.client[:100]!r}: ")
 
 
 class PendingResponse(NamedTuple):

@@ -6,8 +6,7 @@ from itertools import groupby
 from broker.cluster.peers import Peers
 from broker.replication.messages import Write, WriteResult
 from broker.runtime.threads import remaining
-from client.commands import KafkaCommand
-from client.errors import MiniKafkaError
+from client import KafkaCommand, MiniKafkaError
 from storage.record import Records
 
 

@@ -13,8 +13,7 @@ from broker.replication.replica_fetch import Answers, ReplicaFetch
 from broker.replication.replica_manager import ReplicaManager
 from broker.runtime.fair_lock import FairLock
 from broker.runtime.threads import after
-from client.commands import KafkaCommand
-from client.errors import MiniKafkaError
+from client import KafkaCommand, MiniKafkaError
 from client.protocol.messages import Reply
 from storage import StorageError
 

@@ -3,11 +3,9 @@
 import contextlib
 import functools
 import threading
-import time
 from collections.abc import Callable
 
-from broker.cluster.metadata_cache import MetadataCache
-from broker.config import BrokerConfig
+from broker.cluster.host import Host
 from broker.metadata.model import Fields, PartitionState, Topic
 from broker.replication.log_manager import LogManager
 from broker.replication.partition import Partition
@@ -27,28 +25,24 @@ class ReplicaManager:
 
     One thread at a time changes the dict: the start-up thread, and then `reconcile`. Any thread may look things up.
     `lock` guards the dict and nothing else, so no disk is touched under it. Only `wait_until_applied` ever waits, so
-    the simulator drives the rest as it is, with its own `logs` and `clock`.
+    the simulator drives the rest as it is, with its own `host` and `logs`.
     """
 
     def __init__(
         self,
-        config: BrokerConfig,
+        host: Host,
         partitions: Partitions,
         lock: threading.Condition,
-        cache: MetadataCache,
         logs: LogManager,
         events: EventLog,
         stopping: threading.Event,
-        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._config = config
+        self._host = host
         self._partitions = partitions
         self.lock = lock
-        self._cache = cache
-        self._logs = logs
+        self.logs = logs
         self._events = events
         self.stopping = stopping
-        self._clock = clock
         self._to_delete: set[tuple[str, int]] = set()  # by topic name and partition number
         self.applied_index = 0
         self.long_polls: set[threading.Event] = set()  # every waiting fetch, to be woken when roles change
@@ -82,7 +76,7 @@ class ReplicaManager:
         for topic, number, state in self._hosted()[1]:
             if self.stopping.is_set():
                 break
-            if len(state.replicas) == 1 and not self._logs.exists(topic.name, number):
+            if len(state.replicas) == 1 and not self.logs.exists(topic.name, number):
                 text = f"{topic.name}/{number} has no directory, and starts empty. To remove a topic, use DELETE_TOPIC"
                 self._events.warning(EventKind.RECOVERY, f"recovery: {text}")
             partition = self._open(topic, number)
@@ -113,7 +107,7 @@ class ReplicaManager:
 
     def has_work(self) -> bool:
         """Whether the metadata is ahead of us, or something that failed should be tried again."""
-        is_behind = self._cache.metadata.partitions_index > self.applied_index
+        is_behind = self._host.metadata.partitions_index > self.applied_index
         return is_behind or bool(self._to_delete) or any(partition.problem for partition in self.all())
 
     def reconcile(self) -> None:
@@ -129,10 +123,10 @@ class ReplicaManager:
             if current is None or (current.problem is not None and self._clear_problem(current, state)):
                 if self.stopping.is_set():
                     return
-                self._open(topic, number, current).update(state, self._clock())
+                self._open(topic, number, current).update(state, self._host.now())
                 with self.lock:
                     self.lock.notify_all()
-                if current is None and self._cache.metadata.partitions_index != index:
+                if current is None and self._host.metadata.partitions_index != index:
                     return  # the change may be a failover, so begin again with the roles
         if index != self.applied_index:
             self.applied_index = index
@@ -140,9 +134,9 @@ class ReplicaManager:
 
     def proposals(self) -> list[Fields]:
         """What the partitions ask of the controller. Call this often: it also brings the checkpoints up to date."""
-        with self._cache.changed:
-            alive = self._cache.metadata.alive
-        now, changes = self._clock(), []
+        with self._host.metadata_lock:
+            alive = self._host.metadata.alive
+        now, changes = self._host.now(), []
         for partition in self.all():
             if partition.leadership is not None and partition.log is not None:
                 with partition.role_lock:  # a leader's high watermark moves after its last write
@@ -154,9 +148,9 @@ class ReplicaManager:
 
     def _hosted(self) -> tuple[int, list[tuple[Topic, int, PartitionState]]]:
         """The partitions that have a replica here, and the index of the metadata that says so."""
-        with self._cache.changed:
-            metadata = self._cache.metadata
-            return metadata.partitions_index, metadata.partitions_on(self._config.node_id)
+        with self._host.metadata_lock:
+            metadata = self._host.metadata
+            return metadata.partitions_index, metadata.partitions_on(self._host.config.node_id)
 
     def _update_roles(self, states: dict[tuple[str, int], PartitionState]) -> None:
         for partition in self.all():
@@ -167,14 +161,14 @@ class ReplicaManager:
                 self._close(partition)
                 self._to_delete.add((partition.topic.name, partition.number))
             elif states[key] is not partition.state:
-                partition.update(states[key], self._clock())
+                partition.update(states[key], self._host.now())
 
     def _open(self, topic: Topic, number: int, before: Partition | None = None) -> Partition:
         """A log that will not open gets a Partition too, which holds the reason."""
-        make = functools.partial(Partition, self._config.node_id, topic, number)
-        lag_limit, name = self._config.timing.replica_lag, topic.name
+        make = functools.partial(Partition, self._host.config.node_id, topic, number)
+        lag_limit, name = self._host.config.timing.replica_lag, topic.name
         try:
-            log = self._logs.open(topic, number, self._cache.metadata.deleted_topics)
+            log = self.logs.open(topic, number, self._host.metadata.deleted_topics)
         except (StorageError, CorruptLogError) as problem:
             if before is not None and before.log is None and str(before.problem) == str(problem):
                 return before
@@ -184,9 +178,9 @@ class ReplicaManager:
             if topic.config.replicas == 1:
                 partition = make(log, lag_limit, self._events)
             else:
-                _, committed = self._logs.read_checkpoint(name, number)
-                partition = make(log, lag_limit, self._events, self._logs.checkpoint_saver(name, number), committed)
-                if self._logs.was_repaired(name, number):
+                _, committed = self.logs.read_checkpoint(name, number)
+                partition = make(log, lag_limit, self._events, self.logs.checkpoint_saver(name, number), committed)
+                if self.logs.was_repaired(name, number):
                     reason = "a repair dropped records that another replica may still have"
                     partition.set_problem(CorruptLogError(log.directory / REPAIRED_FILE, 0, reason))
         with self.lock:
@@ -196,12 +190,12 @@ class ReplicaManager:
     def _looks_whole(self, partition: Partition) -> bool:
         """Whether a replicated log, just opened, still has all that its own files say it acknowledged."""
         log = partition.log
-        synced, _ = self._logs.read_checkpoint(partition.topic.name, partition.number)
+        synced, _ = self.logs.read_checkpoint(partition.topic.name, partition.number)
         if log is None or partition.problem is not None or synced is None:
             return False
         if synced > log.log_end:
             self._events.error(f"{log.directory} was synced up to offset {synced}, but now ends at {log.log_end}")
-        return synced <= log.log_end and not self._logs.stopped_uncleanly
+        return synced <= log.log_end and not self.logs.stopped_uncleanly
 
     def _warn_of_commits_past_the_end(self) -> None:
         ends = {
@@ -209,8 +203,8 @@ class ReplicaManager:
             for partition in self.all()
             if partition.log and partition.topic.config.replicas == 1
         }
-        with self._cache.changed:
-            offsets = {name: dict(group.offsets) for name, group in self._cache.metadata.groups.items()}
+        with self._host.metadata_lock:
+            offsets = {name: dict(group.offsets) for name, group in self._host.metadata.groups.items()}
         for group, committed in offsets.items():
             for (topic, number), offset in committed.items():
                 if offset > (end := ends.get((topic, number), offset)):
@@ -226,14 +220,14 @@ class ReplicaManager:
         if may_start_over(partition):
             self._close(partition)
             try:
-                aside = self._logs.set_aside(name, number)
+                aside = self.logs.set_aside(name, number)
                 text = f"{partition.name}: moved the damaged log to {aside}, and will copy the leader's"
                 self._events.warning(EventKind.RECOVERY, text)
             except OSError as error:
                 self._events.error(f"{partition.name}: cannot move the damaged log aside: {error}")
             return True
-        if partition.log and state.isr == (self._config.node_id,) and self._logs.was_repaired(name, number):
-            self._logs.accept_repair(name, number)  # no replica has better, so this is now the log
+        if partition.log and state.isr == (self._host.config.node_id,) and self.logs.was_repaired(name, number):
+            self.logs.accept_repair(name, number)  # no replica has better, so this is now the log
             self._close(partition)
             return True
         return partition.log is None and isinstance(partition.problem, StorageError)  # the disk may have room by now
@@ -241,11 +235,11 @@ class ReplicaManager:
     def _delete_directories(self) -> None:
         for name, number in sorted(self._to_delete):
             with contextlib.suppress(OSError):  # on Windows, a file that someone has open; tried again in a moment
-                self._logs.finish_deletion(name, number, self._cache.metadata.deleted_topics)
+                self.logs.finish_deletion(name, number, self._host.metadata.deleted_topics)
                 self._to_delete.remove((name, number))
 
     def _close(self, partition: Partition) -> bool:
-        partition.update(None, self._clock())
+        partition.update(None, self._host.now())
         if partition.log is None:
             return True
         try:

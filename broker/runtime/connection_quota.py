@@ -31,7 +31,7 @@ class ConnectionQuota:
     def __init__(self, max_connections: int, metrics: Metrics) -> None:
         self._metrics = metrics
         self._changed = threading.Condition()
-        self._slots: dict[socket.socket, Slot] = {}
+        self.slots: dict[socket.socket, Slot] = {}
         self._used = Counter[Slot]()
         self._closed = False
         self.open_files = raise_open_file_limit(2 * (max_connections + _SPARE_CONNECTIONS) + _FILES_BESIDES_CONNECTIONS)
@@ -54,25 +54,22 @@ class ConnectionQuota:
         """Put a connection in another slot, or in none once it is closed."""
         with self._changed:
             clients = self._used[Slot.CLIENT]
-            if sock in self._slots:
-                self._used[self._slots.pop(sock)] -= 1
+            if sock in self.slots:
+                self._used[self.slots.pop(sock)] -= 1
             if slot is not None:
-                self._slots[sock] = slot
+                self.slots[sock] = slot
                 self._used[slot] += 1
             self._metrics.add(connections=self._used[Slot.CLIENT] - clients)
             self._changed.notify_all()
-
-    def slot_of(self, sock: socket.socket) -> Slot:
-        return self._slots[sock]
 
     def close_all(self, timeout: float) -> None:
         """End every connection, since an idle client's thread would wait for ever, and wait for their threads."""
         with self._changed:
             self._closed = True
-            for sock in self._slots:
+            for sock in self.slots:
                 with contextlib.suppress(OSError):
                     sock.shutdown(socket.SHUT_RDWR)
-            self._changed.wait_for(lambda: not self._slots, timeout)
+            self._changed.wait_for(lambda: not self.slots, timeout)
 
     def error(self) -> MiniKafkaError:
         message = f"this broker has its limit of {self.limit} connections; close some, or raise {self._setting}"

@@ -27,13 +27,9 @@ class Metrics:
 
     def count_replies(self, replies: int, errors: int, bytes_in: int, bytes_out: int, seconds: float | None) -> None:
         """These were sent together, `seconds` after their requests arrived. That is None for a long poll."""
-        with self._lock:
-            counts = self._counts
-            counts["requests"] += replies
-            counts["errors"] += errors
-            counts["bytes_in"] += bytes_in
-            counts["bytes_out"] += bytes_out
-            if seconds is not None:
+        self.add(requests=replies, errors=errors, bytes_in=bytes_in, bytes_out=bytes_out)
+        if seconds is not None:
+            with self._lock:
                 self._latencies[bisect_left(LATENCY_BOUNDS, seconds)] += replies
                 self._latency_sum += seconds * replies
 

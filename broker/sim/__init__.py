@@ -5,7 +5,7 @@ which yields where the thread would wait. One seed decides everything, so it rep
 
     run.py             one run: set-up, faults, healing, and the check for progress
     tasks.py           processes that sleep, wait, call each other, pause and die
-    node.py            machines and brokers; broker_process.py has the base class of a broker
+    node.py            machines and brokers
     partitions.py      a broker's replicas: roles, fetches, writes and reads
     log.py             a partition's log, in memory
     clients.py         producers, a consumer and an administrator

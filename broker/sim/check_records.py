@@ -36,10 +36,6 @@ class Disk:
         default_factory=dict
     )  # open in the broker that is running, if one is
 
-    def on_registered(self) -> None:
-        """The broker has told the controller of every loss that it suspects."""
-        self.unclean = self.loss_untold = False
-
 
 @dataclass
 class History:

@@ -50,7 +50,6 @@ class Faults(FaultSchedule):
 
     def begin(self) -> None:
         self._begin(loss=[0, 0.01, 0.05], duplication=[0, 0.05], straggling=[0, 0.02, 0.1], delay=[0.005, 0.03, 0.08])
-        self._cluster.echoes = 0.3 if self._network.duplication else 0.0
         self._later(0.5, 1.5, self._strike)
         self._watch_leaders()
         if {self._put_back_partition, self._put_back_topic, self._put_back_node} & set(self._kinds):
@@ -58,7 +57,6 @@ class Faults(FaultSchedule):
 
     def end(self) -> None:
         super().end()
-        self._cluster.echoes = 0.0
         for machine in self._cluster.machines.values():
             machine.disk.stalled_until = 0.0
             for log in machine.disk.logs.values():

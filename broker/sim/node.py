@@ -6,26 +6,24 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from broker.cluster.backups import BackupDetector
 from broker.cluster.controller_client import ControllerClient
 from broker.cluster.controller_server import ControllerServer
-from broker.cluster.envelope import make_envelope, may_deliver
 from broker.cluster.group_coordinator import GroupCoordinator
 from broker.cluster.host import Condition
 from broker.cluster.identity import Identity
-from broker.cluster.lifecycle import BrokerLifecycle, LocalLogs
+from broker.cluster.lifecycle import BrokerLifecycle
 from broker.config import BrokerConfig, Timing
 from broker.metadata import records, snapshot
 from broker.metadata.model import Fields
 from broker.metadata.view import ClusterMetadata
-from broker.sim.broker_process import BrokerProcess
 from broker.sim.check_metadata import MetadataChecker
 from broker.sim.check_records import Disk, RecordChecker
 from broker.sim.log import MemoryLog
 from broker.sim.partitions import Partitions
-from broker.sim.tasks import Resume, Signal, Task, Wait
+from broker.sim.tasks import Process, Resume, Signal, Task, Wait
 from raft import NotLeaderError, OutcomeUnknownError, RaftRecord, RaftStatus
 from raft.applier import announced_fields
 from raft.core import Output
@@ -46,7 +44,6 @@ class Cluster:
         self.timing = timing
         self.snapshot_every = snapshot_every
         self.network = Network(world)
-        self.echoes = 0.0  # the chance that a follower's fetch arrives a second time, seconds later
         self.voters = list(range(1, size + 1))
         self.raft_checker = SafetyChecker()
         self.metadata_checker = MetadataChecker(world)
@@ -165,22 +162,19 @@ class Machine:
             self.broker.controller_server.on_raft_change(status)
 
     def _send(self, to: int, message: Message) -> None:
-        envelope = make_envelope(self.broker.identity, self.broker.backups, message)
+        envelope = self.broker.backups.make_envelope(message)
         peer = self.cluster.machines[to]
 
         def deliver() -> None:
-            if not peer.broker.dead and may_deliver(peer.broker.identity, peer.broker.backups, self.node_id, envelope):
+            if not peer.broker.dead and peer.broker.backups.may_deliver(self.node_id, envelope):
                 peer.raft.receive(message)
 
         self.cluster.network.send(self.node_id, to, deliver)
 
 
-class SimBroker(BrokerProcess):
+class SimBroker(Process):
     """One run of a broker. It is the Host (see cluster/host.py) of the real ControllerServer, ControllerClient,
     BrokerLifecycle and GroupCoordinator, so it supplies time and waiting, and leaves every decision to them."""
-
-    cluster: Cluster
-    partitions: Partitions
 
     def __init__(self, machine: Machine) -> None:
         cluster = self.cluster = machine.cluster
@@ -188,10 +182,9 @@ class SimBroker(BrokerProcess):
         self.node_id = machine.node_id
         self.raft = machine.raft
         self.disk = machine.disk
-        self.timing = cluster.timing
         self.config = _config(self.node_id, len(cluster.voters), cluster.timing)
         self.events = EventLog("broker")
-        self.lock: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        self.metadata_lock: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         self.metadata = ClusterMetadata()
         self.applied = Signal(self.world)
         self.ready = self.leaving = False
@@ -199,24 +192,19 @@ class SimBroker(BrokerProcess):
         data = cast(DataDirectory, machine.directory)
         self.identity = Identity(self.config, data, self.raft.forget_peer, self.events)
         self.backups = BackupDetector(self.config, data, self.identity, self.raft.disk.saved_state, _report_fork)
-        self.partitions = Partitions(self)
+        self.partitions: Partitions = Partitions(
+            self, self, self.disk, cluster.record_checker, self.change, lambda node: cluster.broker(node).partitions
+        )
         self.controller_server = ControllerServer(self)
         self.controller = ControllerClient(self, self.controller_server)
         self.groups = GroupCoordinator(self, self.controller)
-        logs = LocalLogs(
-            topics_to_adopt=lambda: [],
-            open_all=self.partitions.open_all,
-            epochs_to_raise=lambda: [],
-            before_registering=lambda: None,
-            after_registering=self.disk.on_registered,
-        )
-        self.lifecycle = BrokerLifecycle(self, self.controller, data, self.identity, logs)
+        self.lifecycle = BrokerLifecycle(self, self.controller, data, self.identity, self.partitions.manager)
 
     # What the real broker's threads repeat
 
     def control(self) -> Task[None]:
         while True:
-            yield self.sleep(min(self.timing.heartbeat, self.timing.beat))
+            yield self.sleep(min(self.config.timing.heartbeat, self.config.timing.beat))
             yield from self.controller_server.tick_task()
 
     def live(self) -> Task[None]:
@@ -227,9 +215,10 @@ class SimBroker(BrokerProcess):
         while True:
             # TCP would send a lost heartbeat again. This network does not, so the next must not wait for it.
             self.spawn(self.lifecycle.heartbeat_task([]))
-            yield self.sleep(self.timing.beat)
+            yield self.sleep(self.config.timing.beat)
 
     def change(self, record_type: str, data: Fields) -> Task[int]:
+        """Commit a record through the controller, and return its index. Raises MiniKafkaError."""
         return self.controller.change_task(record_type, data, self.deadline())
 
     def deadline(self) -> float:
@@ -255,8 +244,6 @@ class SimBroker(BrokerProcess):
 
     def _on_applied(self) -> None:
         self.backups.on_applied(self.metadata)
-        for node, directory in self.metadata.directories.items():
-            self.identity.learn(node, directory)
         self.wake()
 
     # The Host

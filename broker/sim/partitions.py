@@ -9,23 +9,20 @@ import functools
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
 from typing import cast
 
-from broker.cluster.metadata_cache import MetadataCache
-from broker.config import BrokerConfig
+from broker.cluster.host import Host
 from broker.groups.assignors import TopicPartition
-from broker.metadata.model import Topic
+from broker.metadata.model import Fields, Proposal, Topic
 from broker.replication import follower
 from broker.replication.log_manager import LogManager
 from broker.replication.messages import FollowerPosition, LeaderAnswer, Write
 from broker.replication.partition import Partition
 from broker.replication.replica_fetch import Answers, ReplicaFetch
 from broker.replication.replica_manager import ReplicaManager
-from broker.sim.broker_process import BrokerProcess
-from broker.sim.check_records import Disk, show
+from broker.sim.check_records import Disk, RecordChecker, show
 from broker.sim.log import Batch, MemoryLog
-from broker.sim.tasks import Signal, Task, ignoring_errors
+from broker.sim.tasks import Process, Signal, Task, ignoring_errors
 from client.errors import MiniKafkaError
 from raft.sim import Violation, World
 from storage import StorageError
@@ -34,11 +31,12 @@ from storage.events import Event, EventLog
 
 _SHORT_POLL = 0.1
 _WRITE_TIMEOUT = 2.0
+_ECHO_CHANCE = 0.3  # on a network that repeats messages, that a follower's fetch arrives a second time
 _LATEST_ECHO = 4.0
 
 
 class MemoryLogManager:
-    """As much of a LogManager as ReplicaManager needs, on a simulated disk."""
+    """As much of a LogManager as ReplicaManager and BrokerLifecycle need, on a simulated disk."""
 
     def __init__(self, disk: Disk, world: World) -> None:
         self._disk = disk
@@ -47,6 +45,16 @@ class MemoryLogManager:
     @property
     def stopped_uncleanly(self) -> bool:
         return self._disk.unclean
+
+    def topics_to_adopt(self, metadata: object) -> list[Proposal]:
+        return []
+
+    def before_registering(self) -> None:
+        """A real broker notes here that it runs without fsync. In a run, a fault sets `unclean` instead."""
+
+    def after_registering(self) -> None:
+        """The broker has told the controller of every loss that it suspects."""
+        self._disk.unclean = self._disk.loss_untold = False
 
     def exists(self, topic: str, number: int) -> bool:
         return True
@@ -75,57 +83,58 @@ class MemoryLogManager:
 
 
 class Partitions:
-    """One run of a broker's replication threads, as tasks."""
+    """One run of a broker's replication threads, as tasks.
 
-    def __init__(self, broker: BrokerProcess) -> None:
-        self._broker = broker
-        self._world = world = broker.world
-        self._timing = broker.timing
-        self._disk = broker.disk
-        self._checker = broker.cluster.record_checker
+    `process` runs the tasks, and `host` has the metadata: a SimBroker is both. `change` commits a record through the
+    controller, and `peer` gives the partitions of another node's latest run, which may be dead.
+    """
+
+    def __init__(
+        self, process: Process, host: Host, disk: Disk, checker: RecordChecker,
+        change: Callable[[str, Fields], Task[int]], peer: Callable[[int], "Partitions"],
+    ) -> None:  # fmt: skip
+        self.process = process
+        self._host = host
+        self._world = world = process.world
+        self._timing = host.config.timing
+        self._disk = disk
+        self._checker = checker
+        self._change = change
+        self._peer = peer
         self._open = self._disk.replicas  # by topic name, for the checker and for clients
         self._roles_changed = Signal(world)
         self._synced = Signal(world)  # or roles have changed
         self._committed = Signal(world)
-        self._cache = SimpleNamespace(metadata=broker.metadata, changed=contextlib.nullcontext())
         self._partitions: dict[tuple[str, int], Partition] = {}  # by topic id
-        self._manager = ReplicaManager(
-            BrokerConfig(node_id=broker.node_id, timing=broker.timing),
+        self.manager = ReplicaManager(
+            host,
             self._partitions,
             threading.Condition(),
-            cast(MetadataCache, self._cache),
             cast(LogManager, MemoryLogManager(self._disk, world)),
             EventLog("broker", [self._trace]),
             threading.Event(),
-            lambda: world.now,
         )
 
     # Starting, and keeping in step
 
-    def open_all(self) -> dict[str, list[int]]:
-        self._cache.metadata = self._broker.metadata
-        return self._manager.open_all()
-
     def start(self) -> None:
         self._reconcile()
-        self._broker.spawn(self._follow_metadata())
-        self._broker.spawn(self._clean_and_propose())
-        for node in self._broker.cluster.voters:
-            if node != self._broker.node_id:
-                self._broker.spawn(self._fetch_from(node))
+        self.process.spawn(self._follow_metadata())
+        self.process.spawn(self._clean_and_propose())
+        for node in self._host.config.voters:
+            if node != self.process.address:
+                self.process.spawn(self._fetch_from(node))
 
     def _follow_metadata(self) -> Task[None]:
-        broker = self._broker
+        host = self._host
         while True:
-            yield broker.applied.wait_for(lambda: broker.metadata.partitions_index > self._manager.applied_index, 1.0)
-            yield broker.sleep(0, self._world.random.choice([0.005, 0.005, 0.005, 0.4]))  # a thread can be late
-            self._cache.metadata = broker.metadata  # a snapshot replaces it
-            if self._manager.has_work():
+            yield host.wait_for(lambda: host.metadata.partitions_index > self.manager.applied_index, host.now() + 1.0)
+            yield self.process.sleep(0, self._world.random.choice([0.005, 0.005, 0.005, 0.4]))  # a thread can be late
+            if self.manager.has_work():
                 self._reconcile()
 
     def _reconcile(self) -> None:
-        self._cache.metadata = self._broker.metadata
-        self._manager.reconcile()
+        self.manager.reconcile()
         for partition in self._partitions.values():
             self._open[partition.topic.name, partition.number] = partition
             partition.waiting_followers.add(cast(threading.Event, self._synced))
@@ -138,36 +147,36 @@ class Partitions:
     def _clean_and_propose(self) -> Task[None]:
         """For retention, a record counts as one byte."""
         while True:
-            yield self._broker.sleep(self._timing.beat)
+            yield self.process.sleep(self._timing.beat)
             for key, partition in self._open.items():
                 kept = partition.topic.config.retention_bytes
                 if kept is not None and partition.problem is None and self._world.random.random() < 0.3:
                     log = self._disk.logs[key]
                     log.drop_before(min(partition.high_watermark, log.log_end - kept))
-            if changes := self._manager.proposals():
-                yield from ignoring_errors(self._broker.change("change_partitions", {"changes": changes}))
+            if changes := self.manager.proposals():
+                yield from ignoring_errors(self._change("change_partitions", {"changes": changes}))
 
     def _trace(self, event: Event) -> None:
         if "opened" not in event.facts:
-            self._world.say(f"at broker {self._broker.node_id}, {event.text.partition('. Stop the broker')[0]}")
+            self._world.say(f"at broker {self.process.address}, {event.text.partition('. Stop the broker')[0]}")
 
     # Following
 
     def _fetch_from(self, leader: int) -> Task[None]:
-        broker = self._broker
+        broker = self.process
         while True:
-            index, partitions = self._manager.applied_index, dict(self._open)
+            index, partitions = self.manager.applied_index, dict(self._open)
             asked = [(key, at) for key, partition in partitions.items() if (at := follower.position(partition, leader))]
             if not asked:
                 yield self._roles_changed.wait_for(functools.partial(self._has_moved_on, index), 60)
                 continue
-            peer = broker.cluster.broker(leader)
-            request = functools.partial(peer.partitions.answer_fetch, broker.node_id, index, asked)
-            if self._world.random.random() < broker.cluster.echoes:  # it comes again, perhaps after we have died
-                echo = functools.partial(peer.spawn, request())
+            peer = self._peer(leader)
+            request = functools.partial(peer.answer_fetch, broker.address, index, asked)
+            if self._world.random.random() < (_ECHO_CHANCE if broker.network.duplication else 0):
+                echo = functools.partial(peer.process.spawn, request())  # it may come after we have died
                 self._world.after(self._world.random.uniform(0, _LATEST_ECHO), echo)
             try:
-                answers = yield from broker.call(peer, request, self._timing.replica_lag)
+                answers = yield from broker.call(peer.process, request, self._timing.replica_lag)
             except MiniKafkaError:
                 yield broker.sleep(self._timing.heartbeat)
                 continue
@@ -178,7 +187,7 @@ class Partitions:
                 self._follow(key, partitions[key], position, answer)
 
     def _has_moved_on(self, index: int) -> bool:
-        return self._manager.applied_index != index
+        return self.manager.applied_index != index
 
     def _follow(self, key: TopicPartition, partition: Partition, asked: FollowerPosition, answer: LeaderAnswer) -> None:
         log = self._disk.logs[key]
@@ -186,7 +195,7 @@ class Partitions:
         with contextlib.suppress(StorageError):
             follower.follow(partition, asked, answer)
         if partition.refused_cut_in == asked.epoch or isinstance(partition.problem, follower.ForkedLogError):
-            raise Violation("Replicas Agree", f"broker {self._broker.node_id} is told to cut committed records")
+            raise Violation("Replicas Agree", f"broker {self.process.address} is told to cut committed records")
         if log.log_start != start:
             self._checker.forgot(key, log.log_start)
         self._checker.check(key)
@@ -196,7 +205,7 @@ class Partitions:
     def answer_fetch(
         self, node: int, index: int, asked: list[tuple[TopicPartition, FollowerPosition]]
     ) -> Task[Answers]:
-        own_index, max_bytes = self._manager.applied_index, self._world.random.choice([2, 100, 100])
+        own_index, max_bytes = self.manager.applied_index, self._world.random.choice([2, 100, 100])
         watermarks = [(key, self._open[key].high_watermark) for key, _ in asked if key in self._open]
         fetch = ReplicaFetch(node, [(self._open.get(key), at) for key, at in asked], max_bytes, self._world.now)
         for key, before in watermarks:
@@ -212,7 +221,7 @@ class Partitions:
         """The steps of KafkaBroker.produce, with time passing between them."""
         partition, world = self._leader_partition(key), self._world
         appended = partition.append([Write(*key, batch, acks)], world.now, 0)
-        yield self._broker.sleep(0.001, 0.03)  # the fsync
+        yield self.process.sleep(0.001, 0.03)  # the fsync
         appended = partition.sync(appended)
         self._checker.check(key)
         deadline, results = world.now + _WRITE_TIMEOUT, appended.results

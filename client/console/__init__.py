@@ -13,5 +13,3 @@ and everything else to standard error, so the tools work in pipes. Each runs in 
 
 Left out: any parsing of values, such as CSV or JSON. A value is its line's bytes.
 """
-
-__all__: list[str] = []

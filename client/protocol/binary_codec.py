@@ -25,7 +25,7 @@ from client.protocol.messages import BadRequest, Close, Decoded, Reply, Request
 from client.protocol.text_codec import not_a_broker, parse_status_line
 from client.protocol.text_syntax import check_batch_size, check_json_size
 from storage.errors import InvalidRecordError
-from storage.formats.binary_format import frame_of, read_frames
+from storage.formats.binary_format import BinaryBatch, read_frames
 from storage.formats.packed import PackedRecords, pack
 from storage.formats.record_json import dumps, loads
 from storage.record import Records
@@ -154,7 +154,8 @@ class BinaryCodec:
             )
         if reply.batches is not None:
             fields = {"lines": sum(len(batch.offsets) for batch in reply.batches), **reply.fields}
-            return encode_frame(Status.RECORDS, correlation, fields, *map(frame_of, reply.batches))
+            frames = [batch.converted(BinaryBatch).data for batch in reply.batches]  # a stored one goes out as it lies
+            return encode_frame(Status.RECORDS, correlation, fields, *frames)
         if reply.lines is not None:
             lines = dumps(list(reply.lines)).encode(errors="backslashreplace")
             return encode_frame(Status.LINES, correlation, {"lines": len(reply.lines), **reply.fields}, lines)

@@ -52,7 +52,7 @@ def running_broker(data_dir: Path, *options: str) -> Iterator[Broker]:
     """A real broker process. It ends by kill -9, so that the next start on its directory is the slow kind."""
     [port], started = free_ports(1), time.perf_counter()
     arguments = ["--port", str(port), "--data-dir", str(data_dir), "--admin-port", "off", *options]
-    process = BrokerProcess(arguments, lambda line: None)
+    process = BrokerProcess(arguments)
     try:
         if not process.ready_or_exited.wait(300) or not process.ready:
             raise RuntimeError(f"the broker did not start: {process.last_words}")

@@ -19,6 +19,7 @@ from chaos_run.file_faults import FileFaults
 from chaos_run.history import History, Place, Seen
 from client import MiniKafkaAdmin, MiniKafkaError
 from client.commands import KafkaCommand
+from storage.events import Event
 
 _RECOVERY_SECONDS = 60.0
 _SEGMENT_BYTES = 200_000  # small, and snapshots frequent, so that faults meet rolls and snapshot transfers
@@ -40,7 +41,7 @@ class Run:
         self._random = random.Random(seed)
         self._log_lock = threading.Lock()
         options = ["--snapshot-every", _SNAPSHOT_EVERY, *options]
-        self._cluster = LocalCluster(directory, _free_ports(nodes), options, on_line=self._on_broker_line)
+        self._cluster = LocalCluster(directory, _free_ports(nodes), options, on_event=self._on_broker_event)
         self._faults = Faults(self._cluster, self.history, random.Random(f"targets {seed}"))
         self._file_faults = FileFaults(self._cluster, random.Random(f"files {seed}"), self._wait_until_whole).kinds
         self._kinds = self._faults.kinds | {
@@ -180,10 +181,11 @@ class Run:
             time.sleep(0.05)
         raise Stuck(f"gave up waiting for {what}{trouble}")
 
-    def _on_broker_line(self, node: int, line: str) -> None:
-        self._write(f"[{node}] {line}")
-        if line.startswith(("Traceback", "error:")):
-            self.history.errors.append(f"node {node} printed: {line}")
+    def _on_broker_event(self, node: int, event: Event) -> None:
+        for line in event.text.split("\n"):
+            self._write(f"[{node}] {line}")
+            if line.startswith(("Traceback", "error:")):
+                self.history.errors.append(f"node {node} printed: {line}")
 
     def _note(self, line: str, aloud: bool = False) -> None:
         self._write(f"[-] {time.strftime('%H:%M:%S')}.{int(time.time() % 1 * 1000):03} {line}")

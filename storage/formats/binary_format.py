@@ -98,11 +98,6 @@ class BinaryBatch(StoredBatch):
         return records
 
 
-def frame_of(batch: StoredBatch) -> bytes:
-    """A batch of either format as a frame. A stored frame goes out as it lies."""
-    return batch.converted(BinaryBatch).data
-
-
 def read_frames(data: bytes) -> list[StoredBatch]:
     """The batches in whole frames that came over the network."""
     parsed = BinaryBatch.parse(data, at_end=True)

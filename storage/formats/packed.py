@@ -78,9 +78,6 @@ class PackedRecords:
             None if self.timestamps is None else self.timestamps.tolist(),
         )
 
-    def sizes(self) -> list[int]:
-        return self.unpack().sizes()
-
     def max_timestamp(self, now: int) -> int:
         if self.timestamps is None:
             return now

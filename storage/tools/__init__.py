@@ -11,5 +11,3 @@ They read with the broker's own parsers and judge a torn tail by its own rule, s
 
 Left out: repair does not fetch lost records from another replica. A cluster does that by itself.
 """
-
-__all__: list[str] = []

@@ -15,14 +15,14 @@ from tests.support.brokers import ROOT, free_ports
 
 
 def run(*arguments):
-    lines, events = [], []
-    process = BrokerProcess([*map(str, arguments)], lines.append, events.append)
+    events = []
+    process = BrokerProcess([*map(str, arguments)], events.append)
     try:
         assert process.ready_or_exited.wait(60)
         process.ask_to_stop()
     finally:
         process.finish(timeout=30)
-    return process, lines, events
+    return process, [line for event in events for line in event.text.split("\n")], events
 
 
 def test_the_ready_event_has_the_addresses(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from broker.handlers.registry import HANDLERS
 from client.commands import BY_NAME, KafkaCommand
-from tests.support.brokers import Brokers
+from tests.support.brokers import Brokers, wait_until
 
 
 def test_every_command_has_a_handler():
@@ -23,7 +23,7 @@ def test_a_deleted_topic_leaves_no_turn_counter_behind(single, talk):
     talk.ok("PRODUCE orders auto x")
     assert len(single.servers[1].broker.turns) == 1
     talk.ok("DELETE_TOPIC orders")
-    assert single.servers[1].broker.turns == {}
+    wait_until(lambda: single.servers[1].broker.turns == {})
 
 
 def test_topics_are_created_listed_grown_and_deleted(single, talk):

@@ -13,7 +13,7 @@ from storage.batch import Damage
 from storage.config import FORMATS
 from storage.errors import InvalidRecordError
 from storage.formats import json_format
-from storage.formats.binary_format import MAGIC, BinaryBatch, frame_of, read_frames
+from storage.formats.binary_format import MAGIC, BinaryBatch, read_frames
 from storage.formats.json_format import JsonBatch, fetch_lines
 from storage.formats.packed import PackedRecords, pack
 from storage.formats.record_json import loads, parse_fetched, records_from_json, records_to_json
@@ -105,7 +105,7 @@ def test_either_format_is_served_as_lines_and_as_frames(log_format):
     for seed in range(100):
         batch, expected = random_batch(random.Random(seed), FORMATS[log_format])
         assert batch.max_timestamp == max(record.timestamp for record in expected), seed
-        [framed] = read_frames(frame_of(batch))
+        [framed] = read_frames(batch.converted(BinaryBatch).data)
         assert (framed.records(), framed.origin) == (expected, batch.origin), seed
         offsets, columns = parse_fetched(fetch_lines(batch))
         assert JsonBatch.encode(columns, offsets, batch.epoch, ANONYMOUS, 0).records() == expected, seed

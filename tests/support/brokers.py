@@ -224,7 +224,7 @@ class ProcessBroker:
 
     def start(self):
         own = ["--port", str(self.port), "--data-dir", str(self.data_dir), "--admin-port", "off"]
-        self.run = BrokerProcess([*own, *self.options], self.output.append)
+        self.run = BrokerProcess([*own, *self.options], lambda event: self.output.extend(event.text.split("\n")))
         assert self.run.ready_or_exited.wait(60) and self.run.ready, self.output
 
     def kill(self):

@@ -151,7 +151,7 @@ def test_the_node_that_a_fork_leaves_over_says_so_and_keeps_its_records(tmp_path
         return wait_until(lambda: next((a for n in nodes if (a := ask(cluster.ports[n], line)).code == "OK"), None))
 
     options = [*FAST_OPTIONS, "--snapshot-every", "10"]
-    with process_cluster(tmp_path, options=options, on_line=lambda node, line: said.append((node, line))) as cluster:
+    with process_cluster(tmp_path, options=options, on_event=lambda node, event: said.append(event.text)) as cluster:
         end(3, 2)  # node 3 must remember no later state of node 2, or it would prevent the fork
         shutil.copytree(cluster.directory(2), tmp_path / "backup")
         start(2)
@@ -165,7 +165,7 @@ def test_the_node_that_a_fork_leaves_over_says_so_and_keeps_its_records(tmp_path
             insist(f"CREATE_TOPIC other-{number} replicas=1", 2)
         with pytest.raises(RuntimeError, match="node 1 has committed changes that the rest of its cluster lacks"):
             start(1)
-        assert not [line for _, line in said if "Traceback" in line]
+        assert not [line for line in said if "Traceback" in line]
         cluster.kill(1)
         insist("CREATE_TOPIC goes-on replicas=1", 2)
         assert "orders" not in cluster.ask(3, KafkaCommand.LIST_TOPICS)["topics"]

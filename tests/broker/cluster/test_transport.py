@@ -23,9 +23,10 @@ def test_a_message_is_not_written_into_a_connection_that_the_peer_has_closed():
 
     timing = Timing(heartbeat=1e-9, election_min=600, election_max=601)  # always idle, and never silent for too long
     config = BrokerConfig(peers={1: ("127.0.0.1", 1), 2: ("127.0.0.1", 2)}, timing=timing)
-    background, identity = Background(EventLog("broker")), SimpleNamespace(envelope_fields=dict)
+    background = Background(EventLog("broker"))
+    backups = SimpleNamespace(make_envelope=lambda message: {"message": message})
     transport = TcpTransport(
-        config, SimpleNamespace(connect=connect), identity, identity, Faults({2}, EventLog("broker")), background
+        config, SimpleNamespace(connect=connect), backups, Faults({2}, EventLog("broker")), background
     )
     transport.start(lambda message: None)
     try:
