@@ -17,6 +17,8 @@ from client.errors import MiniKafkaError, closed_error, did_you_mean
 from client.process import deadline_after, held_here, reset_after_fork
 from storage.record import MAX_NUMBER
 
+_NO_GROUP = contextlib.nullcontext()
+
 
 class MiniKafkaConsumer(contextlib.AbstractContextManager["MiniKafkaConsumer"]):
     """Reads partitions, by itself or as a member of a group.
@@ -144,7 +146,7 @@ class MiniKafkaConsumer(contextlib.AbstractContextManager["MiniKafkaConsumer"]):
         undo = PollUndo()
         membership = self._membership()
         try:
-            with membership.polling() if membership else contextlib.nullcontext():
+            with membership.polling() if membership else _NO_GROUP:
                 records = self._poll(deadline_after(timeout), max_records, undo)
         except BaseException as error:
             # A signal handler's `close` takes away what this call was using, which then fails in one of two ways.

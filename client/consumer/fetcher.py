@@ -8,7 +8,7 @@ from client.cluster.connection import Connection
 from client.cluster.metadata import NOT_HEARD_YET, PROPAGATION_SECONDS, Metadata
 from client.cluster.network_client import LONG_TIMEOUT, REQUEST_TIMEOUT, RETRY_BACKOFF
 from client.commands import MIB, KafkaCommand
-from client.consumer.partition_state import CompletedFetch, FetchResponse, TopicPartitionState, unread_responses
+from client.consumer.partition_state import CompletedFetch, FetchResponse, TopicPartitionState
 from client.consumer.subscription_state import SubscriptionState
 from client.errors import MiniKafkaError
 from client.protocol.messages import Reply
@@ -81,7 +81,8 @@ class Fetcher:
                 now = time.monotonic()
                 ready = [state for state in states if state.error is None and state.retry_at <= now]
                 some_left_out = len(ready) < len(states)  # then keep every wait short, to take them in again soon
-                if ready and len(unread_responses(states)) < _MOST_UNREAD:
+                unread = {fetch.response for state in states for fetch in state.fetches}
+                if ready and len(unread) < _MOST_UNREAD:
                     self._turn += 1  # the limits are spent in request order, so the partitions take turns to be first
                     first = self._turn % len(ready)
                     self._requested = ready[first:] + ready[:first]

@@ -118,8 +118,3 @@ class TopicPartitionState:
             self.position = fetch.next_offset
             self.fetches.popleft()
         return records
-
-
-def unread_responses(states: list[TopicPartitionState]) -> set[FetchResponse]:
-    """The responses that still have records for any of these partitions."""
-    return {fetch.response for state in states for fetch in state.fetches}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from client.cluster.metadata import Metadata, TopicPartition
 from client.cluster.network_client import RETRY_BACKOFF
-from client.consumer.partition_state import ConsumerRecord, PollUndo, TopicPartitionState, unread_responses
+from client.consumer.partition_state import ConsumerRecord, PollUndo, TopicPartitionState
 from client.errors import MiniKafkaError
 from client.process import SafeCondition
 
@@ -75,19 +75,18 @@ class SubscriptionState:
                 error, state.error = state.error, None
                 state.retry_at = time.monotonic() + RETRY_BACKOFF  # meanwhile the other partitions get through
                 raise error
-        read_from = set()
         records: list[ConsumerRecord] = []
         for state in with_records:
             undo.positions[state.partition] = state.position
             state.undo = undo
             while state.fetches and len(records) < most:
-                read_from.add(state.fetches[0].response)
+                oldest = state.fetches[0]
                 records += state.take(most - len(records))
+                if oldest.start == oldest.stop:
+                    self.changed.notify_all()  # its response may be used up, and the fetcher have room for another
             self.assigned.move_to_end(state.partition)  # next time, the others come first
             if len(records) >= most:
                 break
-        if not read_from <= unread_responses(with_records):
-            self.changed.notify_all()  # a response is used up, so its fetcher has room to fetch again
         return records
 
     def put_back(self, undo: PollUndo) -> None:
