@@ -15,7 +15,7 @@ from typing import Any, TextIO
 
 from labkit.trial import Broken, Trial
 
-_MOST_BYTES = 2 << 30  # of memory, and in one file: an endless loop often fills one or the other
+_MOST_BYTES = 512 << 20  # of memory, and in one file, for an endless loop. Gradescope ends a run that takes 768 MB
 _MOST_STEPS = 2000
 
 
