@@ -18,6 +18,8 @@ removed, so it cannot drift from the reference. Its checks drive those functions
     submissions.py   finding a lab's files in whatever a student handed in
     versions.py      telling work from an older starter apart from wrong work
     grades.py        the table, the CSV and Gradescope's results.json
+    roster.py        who is in the class
+    grading/         from an LMS's download to its gradebook
     commands.py      the command line
     project/         the staged tester, for a broker that is written from nothing
 

@@ -1,41 +1,35 @@
-"""Grading one submission, and writing down a class's grades."""
+"""Writing down the grades for labs: a report for each student, and a table and a CSV file for the class."""
 
 import csv
 import json
 import re
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from labkit import report, starter, tree, versions
+from labkit import report
 from labkit.catalog import Lab
-from labkit.runner import Result, Settings
-from labkit.submissions import Submission
+from labkit.grading.classlist import NOTHING, Row
+from labkit.runner import Result
+
+# Gradescope would otherwise take `<` in a student's file name or in an exception for HTML.
+PLAIN_TEXT = dict.fromkeys(["output_format", "test_output_format", "test_name_format"], "text")
+_MOST_LISTED = 3
 
 
 class Graded(NamedTuple):
+    """How one student did in one lab."""
+
     lab: Lab
     results: list[Result]
     notes: list[str]
 
 
-def grade(path: Path, labs: Sequence[Lab], code: starter.Files, settings: Settings) -> list[Graded]:
-    """Each lab gets a fresh copy of the reference with only its own files replaced, so no mistake is charged twice."""
-    submission, graded = Submission(path), []
-    for lab in labs:
-        files, notes = submission.files_for(lab, code)
-        blanked = starter.blanked(lab, code)
-        results = tree.check_files(lab, files, code, lab.checks(), settings)
-        if any(result.verdict != "passed" for result in results):
-            notes = versions.misfit_notes(files, blanked, code) + notes
-        graded.append(Graded(lab, results, notes))
-    return graded
-
-
-def write_feedback(graded: Sequence[Graded], directory: Path) -> None:
-    """report.txt for the student, and results.json for Gradescope."""
+def write_feedback(graded: Sequence[Graded], fates: Sequence[tuple[str, str]], directory: Path) -> None:
+    """report.txt for the student, and results.json for Gradescope. `fates` says what became of each file."""
     directory.mkdir(parents=True, exist_ok=True)
-    text = "\n\n".join(report.describe_lab(*one) for one in graded)
+    text = "\n\n".join([*(report.describe_lab(*one) for one in graded), *_list_of_files(fates)])
     (directory / "report.txt").write_text(text + "\n", encoding="utf-8")
     tests = [
         {
@@ -49,29 +43,30 @@ def write_feedback(graded: Sequence[Graded], directory: Path) -> None:
         for lab, results, _ in graded
         for place, result in enumerate(results, 1)
     ]
-    output = report.printable("\n".join(note for one in graded for note in one.notes))
-    results = {"score": _total(graded)[0], "output": output, "tests": tests}
+    output = report.printable("\n".join([*(note for one in graded for note in one.notes), *_list_of_files(fates)]))
+    results = {"score": total(graded)[0], "output": output, "tests": tests} | PLAIN_TEXT
     (directory / "results.json").write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
 
 
-def summary(grades: Mapping[str, Sequence[Graded]]) -> str:
-    labs = [one.lab.name for one in next(iter(grades.values()))]
-    rows: list[list[object]] = [["student", *labs, "percent", "notes"]]
-    for student, graded in grades.items():
+def summary(grades: Sequence[tuple[Row, Sequence[Graded]]]) -> str:
+    labs = [one.lab.name for one in grades[0][1]]
+    rows: list[list[object]] = [["student", *labs, "percent", "status", "notes"]]
+    for row, graded in grades:
         scores = ["{}/{}".format(*report.score(one.results)) for one in graded]
-        notes = _remarks(graded)
-        rows.append([student, *scores, _percent(graded), notes if len(notes) <= 110 else notes[:107] + "..."])
+        notes = remarks(graded)
+        rows.append([row.name, *scores, _percent(graded), row.status, textwrap.shorten(notes, 110, placeholder="...")])
     return report.table(rows)
 
 
-def write_csv(grades: Mapping[str, Sequence[Graded]], path: Path) -> None:
+def write_csv(grades: Sequence[tuple[Row, Sequence[Graded]]], path: Path) -> None:
     with open(path, "w", encoding="utf-8-sig", newline="") as file:  # without the BOM, Excel garbles accents
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        checks = [f"{one.lab.name}: {r.check.name}" for one in next(iter(grades.values())) for r in one.results]
-        writer.writerow(["student", "score", "out_of", "percent", "notes", *checks])
-        for student, graded in grades.items():
+        checks = [f"{one.lab.name}: {r.check.name}" for one in grades[0][1] for r in one.results]
+        writer.writerow(["student", "score", "out_of", "percent", "notes", *checks, "status", "id"])
+        for row, graded in grades:
             points = [result.points for one in graded for result in one.results]
-            writer.writerow([as_text(student), *_total(graded), _percent(graded), as_text(_remarks(graded)), *points])
+            totals = [*total(graded), _percent(graded), as_text(remarks(graded))]
+            writer.writerow([as_text(row.name), *totals, *points, row.status, as_text(row.id)])
 
 
 def as_text(cell: str) -> str:
@@ -81,22 +76,35 @@ def as_text(cell: str) -> str:
     return cell if survives else f"'{cell}"
 
 
-def _total(graded: Sequence[Graded]) -> tuple[int, int]:
+def total(graded: Sequence[Graded]) -> tuple[int, int]:
     return report.score([result for one in graded for result in one.results])
 
 
+def _list_of_files(fates: Sequence[tuple[str, str]]) -> list[str]:
+    """A paragraph, or none. Where many files had one fate, as a starter's do, the first few stand for the rest."""
+    names_by_fate: dict[str, list[str]] = {}
+    for name, fate in fates:
+        names_by_fate.setdefault(fate, []).append(name)
+    lines = []
+    for fate, names in names_by_fate.items():
+        lines += [f"  {name} {fate}" for name in names[:_MOST_LISTED]]
+        if len(names) > _MOST_LISTED:
+            lines.append(f"    and the same goes for {len(names) - _MOST_LISTED} more")
+    return [report.printable("\n".join(["What was handed in:", *lines]))] if lines else []
+
+
 def _percent(graded: Sequence[Graded]) -> float:
-    earned, possible = _total(graded)
+    earned, possible = total(graded)
     return round(100 * earned / possible, 1)
 
 
-def _remarks(graded: Sequence[Graded]) -> str:
+def remarks(graded: Sequence[Graded]) -> str:
     """For each lab, what was wrong with the files; or else the first check that did not pass."""
-    remarks = []
+    said = []
     for _, results, notes in graded:
         lost = [result for result in results if result.verdict != "passed"]
-        remarks += notes
-        if lost and not any(note.endswith("not written") for note in notes):
+        said += notes
+        if lost and not any(note.endswith(("not written", NOTHING)) for note in notes):
             reason = lost[0].detail.partition("\n")[0].partition(": see ")[0]
-            remarks.append(f"{lost[0].check.name}: {reason}" + (f" (and {len(lost) - 1} more)" if lost[1:] else ""))
-    return "; ".join(dict.fromkeys(remarks))
+            said.append(f"{lost[0].check.name}: {reason}" + (f" (and {len(lost) - 1} more)" if lost[1:] else ""))
+    return "; ".join(dict.fromkeys(said))

@@ -33,8 +33,13 @@ def tree_for(lab: Lab, theirs: Files, code: Files) -> Files:
 
 def check_files(lab: Lab, theirs: Files, code: Files, checks: Sequence[Check], settings: Settings) -> list[Result]:
     """Run the checks on a student's files for one lab, in a tree of their own."""
+    return check_tree(lab, tree_for(lab, theirs, code), checks, settings)
+
+
+def check_tree(lab: Lab, files: Files, checks: Sequence[Check], settings: Settings) -> list[Result]:
+    """Threads may call this. They must not call `tree_for`: in some versions of Python, two cannot parse at once."""
     with tempfile.TemporaryDirectory(prefix="lab-", ignore_cleanup_errors=True) as folder:
-        starter.write(tree_for(lab, theirs, code), Path(folder))
+        starter.write(files, Path(folder))
         return run_checks(lab, Path(folder), checks, settings)
 
 

@@ -1,14 +1,17 @@
 import codecs
 import csv
 import json
+import sys
+import tempfile
 import zipfile
+from pathlib import Path
 
 import pytest
 from labkit import grades, source, starter
-from labkit.runner import Settings
+from labkit.grading.archives import File
 from labkit.submissions import Submission
 
-from tests.labs.kit import CODE, lab_named, lab_py, make_starter
+from tests.labs.kit import CODE, lab_named, lab_py, make_starter, python
 
 LAB = lab_named("producer")
 HASH, TABLE = "client/partitioner.py", "storage/producers.py"  # worth 30 and 70 points
@@ -23,15 +26,29 @@ def partition_that(body):
     return RIGHT | {HASH: source.define(CODE[HASH].decode(), "java_hash_partition", code).encode()}
 
 
+def look_in(path, lab=LAB):
+    """The files and the notes; then the submission, and what became of each of its files."""
+    with tempfile.TemporaryDirectory() as scratch:
+        submission = Submission([File("" if path.is_dir() else path.name, path)], Path(scratch))
+        found = submission.files_for(lab, starter.blanked(lab, CODE), CODE)
+    return found, submission, dict(submission.fates())
+
+
 def found_in(directory, files):
     starter.write(files, directory)
-    return Submission(directory).files_for(LAB, CODE)
+    return look_in(directory)[0]
 
 
 def zip_up(path, files):
     with zipfile.ZipFile(path, "w") as archive:
         for name, data in files.items():
             archive.writestr(name, data)
+
+
+def grade_one(folder):
+    with tempfile.TemporaryDirectory() as out:
+        lab_py("grade", LAB.name, folder, "--one", "--out", out)
+        return json.loads(Path(out, "results.json").read_bytes())
 
 
 def read_csv(path):
@@ -51,30 +68,69 @@ def test_files_are_found_wherever_a_student_put_them(place, tmp_path):
 
 def test_files_are_read_from_a_zip_even_one_with_backslashes(tmp_path):
     zip_up(tmp_path / "ann.zip", {"lab\\" + name.replace("/", "\\"): data for name, data in RIGHT.items()})
-    assert Submission(tmp_path / "ann.zip").files_for(LAB, CODE) == (RIGHT, [])
-    assert Submission(tmp_path).files_for(LAB, CODE) == (RIGHT, [])
+    assert look_in(tmp_path / "ann.zip")[0] == (RIGHT, [])
+    assert look_in(tmp_path)[0] == (RIGHT, [])
 
 
 def test_another_file_of_the_same_name_is_not_taken_for_a_missing_one(tmp_path):
     starter.write({"broker/metadata/records.py": CODE["broker/metadata/records.py"]}, tmp_path)
-    files, notes = Submission(tmp_path).files_for(lab_named("command"), CODE)
+    files, notes = look_in(tmp_path, lab_named("command"))[0]
     assert files == {} and "broker/handlers/records.py is missing, so it is graded as not written" in notes
 
 
 def test_of_two_copies_the_less_deep_is_graded_and_a_tie_is_not_guessed(tmp_path):
-    files, notes = found_in(tmp_path / "a", RIGHT | {f"backup/{HASH}": BLANK[HASH]})
+    files, notes = found_in(tmp_path / "a", RIGHT | {f"backup/{HASH}": RIGHT[HASH] + b"x = 1"})
     assert (files, notes) == (RIGHT, [f"{HASH} was graded, and not backup/{HASH}"])
-    files, notes = found_in(tmp_path / "b", {f"new/{HASH}": RIGHT[HASH], f"old/{HASH}": BLANK[HASH]})
+    files, notes = found_in(tmp_path / "b", {f"new/{HASH}": RIGHT[HASH], f"old/{HASH}": RIGHT[HASH] + b"x = 1"})
     assert files == {} and f"is there twice, as new/{HASH} and old/{HASH}" in notes[0]
+    assert look_in(tmp_path / "b")[1].is_unclear and not look_in(tmp_path / "a")[1].is_unclear
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["partitioner-1.py", "partitioner (2).py", "Copy of partitioner.py", "partitioner.py.txt", "lab5.py", "old/a/b.py"],
+)
+def test_a_finished_file_by_any_name_is_graded_and_not_the_untouched_one_beside_it(name, tmp_path):
+    tests = {"test_partitioner.py": b"from client.partitioner import *\ndef test_hash(): pass\n"}
+    untouched = {HASH: BLANK[HASH].replace(b"\n", b"\r\n"), "partitioner.py": BLANK[HASH]}
+    assert found_in(tmp_path, tests | untouched | {TABLE: RIGHT[TABLE], name: RIGHT[HASH]}) == (RIGHT, [])
+    assert look_in(tmp_path)[2] == {
+        name: f"is graded as {HASH}",
+        TABLE: f"is graded as {TABLE}",
+        "test_partitioner.py": "is not one of this lab's files, and none of those imports it",
+    } | dict.fromkeys(untouched, "is as the starter had it")
+
+
+def test_a_finished_copy_comes_before_one_that_is_half_done_or_broken(tmp_path):
+    copies = {HASH: BLANK[HASH] + b"x = 1", "partitioner.py": b"def (", "backup/partitioner.py": RIGHT[HASH]}
+    files, notes = found_in(tmp_path, copies)
+    assert files == {HASH: RIGHT[HASH]} and notes[0] == f"backup/partitioner.py was graded, and not {HASH}"
+
+
+@pytest.mark.parametrize("folder", ["borrowed", "lab/borrowed/x", "working-code", "working-code (1)"])
+def test_borrowed_code_is_never_taken_for_the_students_zipped_or_not(folder, tmp_path):
+    starter.write({f"{folder}/{name}": data for name, data in RIGHT.items()}, tmp_path)
+    zip_up(tmp_path / "working-code-1.zip", RIGHT)
+    (files, _), _, fates = look_in(tmp_path)
+    assert files == {} and len(fates) == 3 and all("starter lends" in fate for fate in fates.values())
+
+
+@pytest.mark.parametrize(
+    ("file", "helper"),
+    [(f"lab/{HASH}", "lab/client/bits.py"), ("partitioner-1.py", "bits-1.py"), (HASH, "client/bits.py")],
+)
+def test_a_module_that_a_labs_file_imports_is_found_with_or_without_its_folder(file, helper, tmp_path):
+    files, _ = found_in(tmp_path, {file: RIGHT[HASH] + b"from client import bits\n", helper: b"x = 1\n"})
+    assert files["client/bits.py"] == b"x = 1\n" and look_in(tmp_path)[2][helper] == "is imported as client/bits.py"
 
 
 def test_another_labs_starter_earns_nothing_and_is_no_rival_to_the_students_own(tmp_path):
     make_starter(tmp_path / "index", "index")
     for handed_in in (tmp_path, tmp_path / "index"):
-        files, notes = Submission(handed_in).files_for(LAB, CODE)
+        files, notes = look_in(handed_in)[0]
         assert files == {} and f"{HASH} is in another lab's starter" in notes[0]
     make_starter(tmp_path / "producer", "producer")
-    assert Submission(tmp_path).files_for(LAB, CODE) == (BLANK, [])
+    assert look_in(tmp_path)[0] == (BLANK, [])
 
 
 @pytest.mark.parametrize("manifest", [b"", b"\xff", b"[]", b"{}", b'{"labs": 5}'])
@@ -90,7 +146,7 @@ def test_a_spoiled_manifest_costs_nothing(manifest, tmp_path):
         ({HASH: b" \n"}, "is empty"),
         ({HASH: b"\0\1\2"}, "null bytes"),
         ({HASH: b"#" * 2_000_000}, "larger than 1 MiB"),
-        ({"partitioner (1).py": RIGHT[HASH]}, "is missing (is it partitioner (1).py?)"),
+        ({"partitioner.pdf": RIGHT[HASH]}, "is missing"),
         ({"work.zip": b"not a zip"}, "work.zip cannot be opened"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -126,6 +182,7 @@ def test_one_submission_gets_gradescopes_results_with_partial_credit(tmp_path):
         (check.points, check.points, "passed") if place < 3 else (0, check.points, "failed")
         for place, check in enumerate(LAB.checks())
     ]
+    assert results["output_format"] == results["test_output_format"] == results["test_name_format"] == "text"
     assert all(isinstance(test[name], str) for test in results["tests"] for name in ("name", "number", "output"))
 
 
@@ -202,12 +259,24 @@ OLDER = {
 @pytest.mark.parametrize("reason", OLDER)
 def test_work_that_no_longer_fits_is_told_which_version_to_be_graded_with(reason, tmp_path):
     starter.write(RIGHT | {TABLE: OLDER[reason]}, tmp_path)
-    [graded] = grades.grade(tmp_path, [LAB], CODE, Settings())
-    [note] = graded.notes
+    note = grade_one(tmp_path)["output"].splitlines()[0]
     assert f"{TABLE} does not fit this version's starter: it {reason}" in note and "1.0.0" in note
 
 
 def test_work_that_passes_gets_no_word_of_versions_whatever_it_lacks(tmp_path):
     starter.write(RIGHT | {TABLE: RIGHT[TABLE].replace(b"_KAFKA_SEQUENCE_LIMIT", b"_WRAP")}, tmp_path)
-    [graded] = grades.grade(tmp_path, [LAB], CODE, Settings())
-    assert (graded.notes, {result.verdict for result in graded.results}) == ([], {"passed"})
+    results = grade_one(tmp_path)
+    assert results["score"] == 100 and results["output"].startswith("What was handed in:")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_code_that_fills_the_memory_fails_its_check_within_gradescopes_768_mb(tmp_path):
+    starter.write(partition_that("held = []\n    while True: held.append(b'x' * 10**6)"), tmp_path / "work")
+    measure = (
+        "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:]); print(r.getrusage(r.RUSAGE_CHILDREN)[2])"
+    )
+    grade = ["scripts/lab.py", "grade", "producer", tmp_path / "work", "--one", "--out", tmp_path, "--timeout", 120]
+    *said, most_kib = python("-c", measure, sys.executable, *grade).stdout.splitlines()
+    assert "90/100" in said[1] and "MemoryError" in said[1]
+    assert 400_000 < int(most_kib) < 600_000  # which leaves room for the grader's own process

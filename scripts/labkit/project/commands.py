@@ -13,12 +13,12 @@ import sys
 from pathlib import Path
 
 from labkit.catalog import ROOT, KitError
+from labkit.grading import assignment
 from labkit.project import grading, scripts, starter
 from labkit.project.catalog import PROJECT, Stage, all_stages, choose
 from labkit.project.runner import DEFAULT_TIMEOUT, Outcome, Program, run_stage
 from labkit.report import printable, table
 from labkit.starter import write_starter
-from labkit.submissions import find_submissions
 
 
 def parse(words: list[str]) -> argparse.Namespace | None:
@@ -72,27 +72,18 @@ def start(options: argparse.Namespace) -> int:
 
 def grade(options: argparse.Namespace) -> int:
     _require_repository("Grading is done")
-    stages, folder, out = choose(all_stages(options.private), options.stage), options.submissions, options.out
-    if not folder.exists():
-        raise KitError(f"there is no {folder}")
-    if out.resolve().is_relative_to(folder.resolve()):
-        raise KitError(f"{out} is inside {folder}, and would be taken for students' work; name another with --out")
-    if not options.one and (folder / scripts.START).exists():
-        raise KitError(f"{folder} looks like one student's work. Add --one, or name the folder that holds them all")
-    students, strays = ({folder.resolve().name: folder}, []) if options.one else find_submissions(folder)
+    stages = choose(all_stages(options.private), options.stage)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    out.mkdir(parents=True, exist_ok=True)
-    grades = {}
-    for place, (student, path) in enumerate(students.items(), 1):
-        print(f"grading {place} of {len(students)}: {printable(student)}", file=sys.stderr)
-        grades[student] = grading.grade(path, stages, options.timeout, functools.partial(_run, options))
-        grading.write_feedback(grades[student], options.seed, out if options.one else out / "students" / student)
-        grading.write_csv(grades, stages, out / "grades.csv")  # each time, since a class takes a while
-    print(grading.summary(grades))
-    if strays:
-        print(printable(f"\nNot graded, being neither a folder nor a zip: {', '.join(strays)}"))
-    where = "beside it" if options.one else f"for each student in {out / 'students'}"
-    print(f"\nThe seed was {options.seed}. Wrote {out / 'grades.csv'}, and report.txt and results.json {where}")
+    grades = []
+    with assignment.open_assignment(options, "Project", len(stages), ["project"]) as work:
+        for place, row in enumerate(work.rows, 1):
+            print(f"grading {place} of {len(work.rows)}: {printable(row.name)}", file=sys.stderr)
+            outcomes, fates = grading.grade(row, stages, options.timeout, functools.partial(_run, options))
+            grades.append((row, outcomes))
+            work.record(row, grading.score(outcomes), grading.remark(row, outcomes), fates)
+            grading.write_feedback(outcomes, options.seed, work.folder_for(row))
+            grading.write_csv(grades, stages, options.out / "grades.csv")  # each time, since a class takes a while
+        print(f"{grading.summary(grades)}\n\nThe seed was {options.seed}.\n{work.finish()}")
     return 0
 
 
@@ -152,10 +143,8 @@ def _grade_parser() -> argparse.ArgumentParser:
     description = "Run this copy of the stages on students' work. It is not a sandbox."
     parser = argparse.ArgumentParser(prog="python3 scripts/lab.py grade project", description=description)
     parser.set_defaults(run=grade, command=[])
-    parser.add_argument("submissions", type=Path, help="a folder with a folder or a zip for each student")
-    parser.add_argument("--one", action="store_true", help="the folder or zip is one student's work")
+    assignment.add_arguments(parser)
     _add_stage_options(parser)
-    parser.add_argument("--out", type=Path, default=Path("grades"), metavar="DIR", help="for the results (grades)")
     return parser
 
 

@@ -3,82 +3,106 @@
 import codecs
 import csv
 import json
+import os
+import re
 import shutil
-import stat
 import tempfile
-import zipfile
-import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from labkit.catalog import KitError
-from labkit.grades import as_text
+from labkit.grades import PLAIN_TEXT, as_text
+from labkit.grading.archives import File, gather
+from labkit.grading.classlist import NOTHING, Row
 from labkit.project.catalog import Stage
 from labkit.project.runner import Outcome, Program
 from labkit.project.scripts import BUILD, START, prepare
 from labkit.report import printable, table
 
-_MOST_UNPACKED_BYTES = 500 << 20
 _LITTER = ("__MACOSX", ".git")
 
 
 def grade(
-    submission: Path, stages: Sequence[Stage], timeout: float, run: Callable[[Stage, Program], Outcome]
-) -> list[Outcome]:
-    """Every stage is run, whatever became of those before it; unless the program cannot be run at all."""
+    row: Row, stages: Sequence[Stage], timeout: float, run: Callable[[Stage, Program], Outcome]
+) -> tuple[list[Outcome], list[tuple[str, str]]]:
+    """The outcomes, and what became of each file. Every stage is run, unless the program cannot be run at all."""
+    files: list[File] = []
+    folder = None
     with tempfile.TemporaryDirectory(prefix="submission-", ignore_cleanup_errors=True) as scratch:
         try:
-            program = prepare(_unpack(submission, Path(scratch)), timeout)
-        except KitError as error:
+            files = _copy(row, Path(scratch))
+            folder = _find_start(files, row).parent
+            _mend_scripts(folder)
+            program = prepare(folder, timeout)
+        except (KitError, OSError) as error:
             problem = str(error).partition("\n")[0]
-            return [Outcome(stage, problem=problem, explanation=str(error)) for stage in stages]
+            return [Outcome(stage, problem=problem, explanation=str(error)) for stage in stages], _fates(files, folder)
         first = run(stages[0], program)
         if not first.listened:
-            return [first._replace(stage=stage) for stage in stages]
-        return [first, *(run(stage, program) for stage in stages[1:])]
+            return [first._replace(stage=stage) for stage in stages], _fates(files, folder)
+        return [first, *(run(stage, program) for stage in stages[1:])], _fates(files, folder)
 
 
-def _unpack(submission: Path, scratch: Path) -> Path:
-    """Copy or unzip the submission into `scratch`, and return the folder there that has start.sh."""
-    try:
-        if submission.is_dir():
-            shutil.copytree(submission, scratch / "copy", symlinks=True, ignore=shutil.ignore_patterns(*_LITTER))
-            archives = [] if any(scratch.rglob(START)) else sorted(scratch.rglob("*.zip"))
+def _copy(row: Row, scratch: Path) -> list[File]:
+    """Copy the uploads into `scratch`, and list the files. Archives are opened only if start.sh is not outside them."""
+    copies = []
+    loose = Path(tempfile.mkdtemp(dir=scratch))
+    was_renamed = any(re.fullmatch(r"start-[0-9]+\.sh", upload.name) for upload in row.uploads)
+    for upload in sorted(row.uploads, key=lambda upload: -upload.order):
+        name = re.sub(r"-[0-9]+(?=\.[^.]*$)", "", upload.name) if was_renamed else upload.name  # Canvas adds that
+        if upload.left_out:
+            copies.append(upload)
+        elif upload.path.is_dir():
+            copy = Path(tempfile.mkdtemp(dir=scratch), "copy")
+            copies.append(upload._replace(path=shutil.copytree(upload.path, copy, symlinks=True, ignore=_no_litter)))
+        elif (loose / name).exists():
+            copies.append(upload._replace(left_out="is replaced by a later upload"))
         else:
-            archives = [submission]
-        for archive in archives:
-            _unzip(archive, tempfile.mkdtemp(dir=scratch))  # a new folder, so that no link leads a file out of it
-        folder = _find_start(scratch).parent
-        for script in (folder / START, folder / BUILD):
-            if script.is_file() and not script.is_symlink():  # sh takes what a Windows editor adds for part of a word
-                text = script.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-                script.unlink()
-                script.write_bytes(text)
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise KitError(f"the submission cannot be read ({error})") from None
-    return folder
+            copies.append(upload._replace(name=name, path=Path(shutil.copy(upload.path, loose / name))))
+    files = gather(copies, scratch, _LITTER.__contains__, keep_shut=lambda name: True)
+    return files if any(map(_is_start, files)) else gather(copies, scratch, _LITTER.__contains__)
 
 
-def _unzip(path: Path, target: str) -> None:
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > _MOST_UNPACKED_BYTES:
-            raise KitError(f"{path.name} holds more than {_MOST_UNPACKED_BYTES >> 20} MiB")
-        for member in archive.infolist():
-            member.filename = member.filename.replace("\\", "/")  # as Windows PowerShell writes them
-            extracted = Path(archive.extract(member, target))
-            if (member.external_attr >> 16) & stat.S_IXUSR:
-                extracted.chmod(0o755)
+def _no_litter(folder: str, names: list[str]) -> Sequence[str]:
+    return _LITTER
 
 
-def _find_start(top: Path) -> Path:
-    """The least deep start.sh."""
-    found = [path for path in top.rglob(START) if path.is_file() and not set(path.parts) & set(_LITTER)]
-    found.sort(key=lambda path: len(path.parts))
+def _is_start(file: File) -> bool:
+    return file.path.name == START and os.path.isfile(file.path)
+
+
+def _find_start(files: Sequence[File], row: Row) -> Path:
+    """The least deep start.sh of the latest upload."""
+    if not files:
+        raise KitError(NOTHING)
+    found = sorted(filter(_is_start, files), key=lambda file: (-file.order, file.name.count("/")))
     if not found:
-        raise KitError(f"there is no {START} in the submission")
-    if found[1:] and len(found[0].parts) == len(found[1].parts):
-        raise KitError(f"{START} is there twice, in {found[0].parent.name} and in {found[1].parent.name}")
-    return found[0]
+        lost = [f"; {file.name} {file.left_out}" for file in files if file.is_lost]
+        row.is_unclear |= bool(lost)
+        raise KitError(f"there is no {START} in the submission" + "".join(lost[:3]))
+    if found[1:] and (found[0].order, found[0].name.count("/")) == (found[1].order, found[1].name.count("/")):
+        row.is_unclear = True
+        raise KitError(f"{START} is there twice, as {found[0].name} and {found[1].name}")
+    return found[0].path
+
+
+def _mend_scripts(folder: Path) -> None:
+    """sh takes what a Windows editor adds for part of a word."""
+    for script in (folder / START, folder / BUILD):
+        if script.is_file() and not script.is_symlink():
+            text = script.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+            script.unlink()
+            script.write_bytes(text)
+
+
+def _fates(files: Sequence[File], folder: Path | None) -> list[tuple[str, str]]:
+    fates = []
+    for file in files:
+        if folder and file.path.is_relative_to(folder):
+            fates.append((file.name, "is in the folder that was built and run"))
+        else:
+            fates.append((file.name, file.left_out or f"is not in the folder of a {START} that was run"))
+    return fates
 
 
 def write_feedback(outcomes: Sequence[Outcome], seed: int, directory: Path) -> None:
@@ -87,7 +111,7 @@ def write_feedback(outcomes: Sequence[Outcome], seed: int, directory: Path) -> N
     lines = [
         *(outcome.line() for outcome in outcomes),
         "",
-        f"Score: {_score(outcomes)}/{len(outcomes)}, with seed {seed}",
+        f"Score: {score(outcomes)}/{len(outcomes)}, with seed {seed}",
     ]
     explained = {outcome.explanation: outcome.stage for outcome in reversed(outcomes) if not outcome.passed}
     for explanation, stage in sorted(explained.items(), key=lambda item: item[1].number):
@@ -104,29 +128,30 @@ def write_feedback(outcomes: Sequence[Outcome], seed: int, directory: Path) -> N
         }
         for outcome in outcomes
     ]
-    results = {"score": _score(outcomes), "output": f"seed {seed}", "tests": tests}
+    results = {"score": score(outcomes), "output": f"seed {seed}", "tests": tests} | PLAIN_TEXT
     (directory / "results.json").write_text(json.dumps(results, indent=2) + "\n", encoding="utf-8")
 
 
-def summary(grades: Mapping[str, Sequence[Outcome]]) -> str:
-    rows = [[name, f"{_score(outcomes)}/{len(outcomes)}", _remark(outcomes)[:110]] for name, outcomes in grades.items()]
-    return table([["student", "stages", "first failure"], *rows])
+def summary(grades: Sequence[tuple[Row, Sequence[Outcome]]]) -> str:
+    rows = [[row.name, f"{score(got)}/{len(got)}", row.status, remark(row, got)[:110]] for row, got in grades]
+    return table([["student", "stages", "status", "first failure"], *rows])
 
 
-def write_csv(grades: Mapping[str, Sequence[Outcome]], stages: Sequence[Stage], path: Path) -> None:
+def write_csv(grades: Sequence[tuple[Row, Sequence[Outcome]]], stages: Sequence[Stage], path: Path) -> None:
     with open(path, "w", encoding="utf-8-sig", newline="") as file:  # without the BOM, Excel garbles accents
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(
-            ["student", "score", "out_of", "percent", "notes", *(f"stage {s.number}: {s.name}" for s in stages)]
-        )
-        for name, outcomes in grades.items():
-            totals = _score(outcomes), len(stages), round(100 * _score(outcomes) / len(stages), 1)
-            writer.writerow([as_text(name), *totals, as_text(_remark(outcomes)), *(int(o.passed) for o in outcomes)])
+        headings = [f"stage {stage.number}: {stage.name}" for stage in stages]
+        writer.writerow(["student", "score", "out_of", "percent", "notes", *headings, "status", "id"])
+        for row, outcomes in grades:
+            totals = score(outcomes), len(stages), round(100 * score(outcomes) / len(stages), 1)
+            details = as_text(remark(row, outcomes)), *(int(outcome.passed) for outcome in outcomes)
+            writer.writerow([as_text(row.name), *totals, *details, row.status, as_text(row.id)])
 
 
-def _score(outcomes: Sequence[Outcome]) -> int:
+def score(outcomes: Sequence[Outcome]) -> int:
     return sum(outcome.passed for outcome in outcomes)
 
 
-def _remark(outcomes: Sequence[Outcome]) -> str:
-    return next((f"stage {outcome.stage.number}: {outcome.problem}" for outcome in outcomes if not outcome.passed), "")
+def remark(row: Row, outcomes: Sequence[Outcome]) -> str:
+    failures = [f"stage {outcome.stage.number}: {outcome.problem}" for outcome in outcomes if not outcome.passed]
+    return "; ".join(row.notes + failures[:1] if row.hand_ins else row.notes)
