@@ -31,7 +31,8 @@ _MOODLE = re.compile(r"(?P<name>.+?)(?:_(?P<id>[0-9]+))?_assignsubmission_(?P<ki
 _BLACKBOARD = re.compile(  # the word "attempt" is in the instructor's language
     r"(?P<who>.+?_.+?)_[^\W\d_]+_(?P<time>[0-9]{4}(?:-[0-9]{2}){5})(?:\.txt|_(?P<file>.+))"
 )
-_TYPED = "is text or a link that was typed into the LMS, and only files are graded"
+TYPED = "is text or a link that was typed into the LMS, and only files are graded"
+RECEIPT = "is Blackboard's receipt, with any text that was typed in"
 _MOST_NESTING = 3  # of folders and archives around a download
 
 
@@ -155,7 +156,7 @@ def _hand_ins(entries: list[File]) -> list[HandIn]:
         if match := _MOODLE.fullmatch(entry.name):
             upload = entry._replace(name=match["file"] or "")
             if match["kind"] != "file":
-                upload = entry._replace(name=match["file"] or match["kind"], left_out=_TYPED)
+                upload = entry._replace(name=match["file"] or match["kind"], left_out=TYPED)
             person(MOODLE, match["name"], match["id"] or "").uploads.append(upload)
         elif not entry.is_folder and (match := _BLACKBOARD.fullmatch(entry.name)):
             attempts.setdefault(match["who"], []).append((match, entry))
@@ -163,7 +164,7 @@ def _hand_ins(entries: list[File]) -> list[HandIn]:
             hand_in = person(CANVAS, match["name"] or match["id"], match["id"])
             hand_in.is_late |= bool(match["late"])
             if match["typed"]:
-                hand_in.uploads.append(entry._replace(name=f"{match['typed']}.html", left_out=_TYPED))
+                hand_in.uploads.append(entry._replace(name=f"{match['typed']}.html", left_out=TYPED))
             else:
                 hand_in.uploads.append(entry._replace(name=match["file"], order=int(match["order"])))
         elif entry.is_folder:
@@ -204,7 +205,7 @@ def _blackboard_hand_in(who: str, files: list[tuple[re.Match[str], File]]) -> Ha
         hand_in.time = datetime.strptime(last, "%Y-%m-%d-%H-%M-%S")
     for match, entry in files:
         if not match["file"]:
-            hand_in.uploads.append(entry._replace(left_out="is Blackboard's receipt, with any text that was typed in"))
+            hand_in.uploads.append(entry._replace(left_out=RECEIPT))
             if (named := _named_in_receipt(entry)) and who.endswith(f"_{named[2]}"):
                 hand_in.name, hand_in.lms_id = named[1], named[2]
         elif match["time"] == last:
