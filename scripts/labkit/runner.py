@@ -17,6 +17,7 @@ from labkit.catalog import ROOT, Check, Lab
 
 DEFAULT_SECONDS = 20.0
 _GRACE = 5.0  # the worker keeps its own time limit, and knows more; ours is for a worker that cannot even do that
+_WAITS_IN_A_CHECK = 10  # where a lab is judged from outside, the time limit is for one wait in which nothing happens
 _START = "import sys; sys.path[:1] = sys.argv[1:-1]; from labkit.worker import main; main()"
 
 
@@ -48,9 +49,11 @@ def run_checks(lab: Lab, tree: Path, checks: Sequence[Check], settings: Settings
 
 
 def _run_worker(lab: Lab, tree: Path, checks: Sequence[Check], settings: Settings, scratch: Path) -> list[Result]:
-    plan = [(check.name, *_seeds_and_seconds(check, settings)) for check in checks]
+    limits = settings._replace(seconds=settings.seconds * (_WAITS_IN_A_CHECK if lab.from_outside else 1))
+    plan = [(check.name, *_seeds_and_seconds(check, limits)) for check in checks]
     job = {"tree": str(tree), "checks": str(lab.checks_file), "files": list(lab.files), "scratch": str(scratch)}
-    (scratch / "job.json").write_text(json.dumps({**job, "plan": plan}), encoding="utf-8")
+    job_text = json.dumps({**job, "plan": plan, "timeout": settings.seconds})
+    (scratch / "job.json").write_text(job_text, encoding="utf-8")
     results = []
     with _worker(tree, scratch, settings.show_output) as lines:
         for check, (_, _, seconds) in zip(checks, plan):

@@ -29,6 +29,7 @@ class Trial:
         self.seed = seed
         self.random = random.Random(seed or 0)
         self.trace: list[str] = []
+        self.timeout = 0.0  # the --timeout in seconds, for a check that waits for another process
         self._scratch = scratch
 
     def say(self, line: str) -> None:

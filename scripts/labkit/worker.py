@@ -36,6 +36,7 @@ class Worker:
             self.functions = self.functions or runpy.run_path(self.job["checks"])
             for seed in seeds:
                 self.trial = Trial(seed, Path(self.job["scratch"]))
+                self.trial.timeout = self.job["timeout"]
                 self.functions[name](self.trial)
         except BaseException as error:  # SystemExit too: leaving early is no way to pass
             verdict, detail = self.explain(error)
