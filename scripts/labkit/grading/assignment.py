@@ -5,7 +5,7 @@ import contextlib
 import csv
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -20,6 +20,8 @@ from labkit.roster import BLACKBOARD, CANVAS, GITHUB, MOODLE, PLAIN, read_roster
 
 _MOST_NAMES = 20  # in one remark
 
+Reader = Callable[[Path, Path], tuple[list[HandIn], list[File]]]  # like `read_download`
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -33,18 +35,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @contextlib.contextmanager
 def open_assignment(
-    options: argparse.Namespace, title: str, possible: float, hints: Sequence[str] = ()
+    options: argparse.Namespace, title: str, possible: float, hints: Sequence[str] = (), read: Reader = read_download
 ) -> Iterator["Assignment"]:
-    """The students' files can be read until the block ends. The other arguments are for the Gradebook."""
+    """The students' files can be read until the block ends. Title, points and hints are for the Gradebook."""
     with tempfile.TemporaryDirectory(prefix="download-", ignore_cleanup_errors=True) as scratch:
-        yield Assignment(options, Path(scratch), title, possible, hints)
+        yield Assignment(options, Path(scratch), title, possible, hints, read)
 
 
 class Assignment:
     """A class's work on one assignment. Grade each of `rows`, `record` it, and then call `finish`."""
 
     def __init__(
-        self, options: argparse.Namespace, scratch: Path, title: str, possible: float, hints: Sequence[str]
+        self,
+        options: argparse.Namespace,
+        scratch: Path,
+        title: str,
+        possible: float,
+        hints: Sequence[str],
+        read: Reader,
     ) -> None:
         _refuse_mistakes(options)
         self._options = options
@@ -58,7 +66,7 @@ class Assignment:
             self.rows = [Row(path.resolve().name, hand_ins=[HandIn(PLAIN, path.name, uploads=[upload])])]
             self._strays: list[File] = []
         else:
-            hand_ins, litter = read_download(path, scratch)
+            hand_ins, litter = read(path, scratch)
             self.rows, self._strays = class_list(hand_ins, self._roster, options.due)
             self._files += [("", file.name, file.left_out) for file in (*self._strays, *litter)]
         options.out.mkdir(parents=True, exist_ok=True)
