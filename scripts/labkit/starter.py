@@ -12,7 +12,7 @@ from labkit.catalog import Files as Files
 
 _CODE = (".py", ".typed", ".html", ".css", ".js", ".svg")
 _PAGES = (".md", ".png", ".svg")
-_FOR_INSTRUCTORS = ("docs/course.md", "docs/grading.md", "docs/writing-labs.md")
+_FOR_INSTRUCTORS = ("docs/course.md", "docs/exercises.md", "docs/grading.md", "docs/writing-labs.md")
 
 _README = """\
 # Mini-Kafka: your starter
@@ -101,6 +101,7 @@ def starter_files(labs: Sequence[Lab], solution: str | None = None, borrow: bool
     files |= _files_under("labs/common", _CODE)
     for page in _FOR_INSTRUCTORS:
         files.pop(page, None)
+    files = {name: data for name, data in files.items() if not name.startswith("scripts/labkit/exercises/")}
     files |= {name: _read(ROOT / name) for name in ("scripts/lab.py", "LICENSE", ".gitignore")}
     for lab in labs:
         files |= solved(lab, code, solution) if solution and lab.files else blanked(lab, code)

@@ -44,6 +44,7 @@ def starter_files(language: str, private: Path | None = None, solution: str | No
     stages = all_stages(private)
     public = [path for stage in stages if stage.kind != "private" for path in (stage.handout, stage.code)]
     tester = [ROOT / "scripts" / "lab.py", *(ROOT / "scripts" / "labkit").rglob("*.py")]
+    tester = [path for path in tester if not path.is_relative_to(ROOT / "scripts" / "labkit" / "exercises")]
     files |= _read([*public, *tester, PROJECT / "README.md", ROOT / "LICENSE"], ROOT)
     for stage in stages:
         if stage.kind == "private":  # its handout, and not its checks
