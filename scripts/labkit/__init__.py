@@ -21,6 +21,7 @@ removed, so it cannot drift from the reference. Its checks drive those functions
     roster.py        who is in the class
     grading/         from an LMS's download to its gradebook
     commands.py      the command line
+    exercises/       a different sheet for each student, and its marking; no starter has it
     project/         the staged tester, for a broker that is written from nothing
 
 Left out: a sandbox, and a plagiarism detector. See docs/grading.md.

@@ -21,7 +21,7 @@ _MOST_SEEDS = 100_000
 
 def main(arguments: list[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else arguments
-    options = project.parse(words) or _parser().parse_args(words)
+    options = project.parse(words) or _parse_exercises(words) or _parser().parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
@@ -124,12 +124,24 @@ def _require_reference(what: str) -> None:
         raise KitError(f"{what} from the full Mini-Kafka repository, and this is a starter")
 
 
+def _parse_exercises(words: list[str]) -> argparse.Namespace | None:
+    """None unless the command line is about exercises. Their code is imported only then, since no starter has it."""
+    if words[:1] != ["exercises"]:
+        return None
+    if in_starter():
+        return argparse.Namespace(run=lambda options: _require_reference("Exercises are made and marked"))
+    from labkit.exercises import commands
+
+    return commands.parse(words[1:])
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python3 scripts/lab.py", description="Mini-Kafka's labs.")
     parser.set_defaults(run=lambda options: parser.print_help() or 2)  # type: ignore[func-returns-value]
     commands = parser.add_subparsers(metavar="COMMAND")
     commands.add_parser("list", help="show the labs").set_defaults(run=list_labs)
     commands.add_parser("project", help="test a broker of your own; see also: start project, grade project")
+    commands.add_parser("exercises", help="for instructors: make a different sheet for each student, and mark it")
 
     starting = commands.add_parser("start", help="make a starter: the code without a lab's functions")
     starting.set_defaults(run=start)
