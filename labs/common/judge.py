@@ -25,6 +25,7 @@ from common.topics import Topics
 _TREE = Path(broker.__file__).parents[1]  # the four packages, beside which lie the student's files
 _MOST_RECORDS = 20_000
 _MOST_BYTES = 32 << 20
+_MOST_CONNECTIONS = 100
 
 # Only a wrong program can use up these two waits, so a busy machine cannot make them fail a right one.
 _AFTER_THE_COMMIT_SECONDS = 2.0  # for work that should have been done before the commit
@@ -80,12 +81,14 @@ class Judge:
 
     def __enter__(self) -> "Judge":
         os.environ["PYTHONPATH"] = str(_TREE)  # for the program's `from client import`
-        threading.stack_size(
-            2 << 20
-        )  # every connection takes three threads, whose stacks count as this process's memory
+        # Every connection takes three threads here, and their stacks count against this process's limit of memory.
+        threading.stack_size(1 << 20)
         with self.cleanup:
             self.cleanup.callback(self.proxy.close)
-            config = BrokerConfig(data_dir=self.t.directory(), port=0, advertise=(HOST, self.proxy.port), fsync=False)
+            address = HOST, self.proxy.port
+            config = BrokerConfig(
+                data_dir=self.t.directory(), port=0, advertise=address, fsync=False, max_connections=_MOST_CONNECTIONS
+            )
             server = self.cleanup.enter_context(KafkaServer(config))
             self.proxy.start(server.port)
             self.topics = self.cleanup.enter_context(contextlib.closing(Topics(HOST, server.port)))
@@ -173,7 +176,7 @@ class Judge:
         if not self._comes_true(condition, seconds):
             missing = f" Also, {what}." if (what := self.missing()) else ""
             output = "".join(copy.last_output() for copy in self._running[-1:])
-            raise Broken(f"nothing has happened for {seconds:g} s, and {problem}.{missing}{output}")
+            raise Broken(f"no result after {seconds:g} s in which nothing happened: {problem}.{missing}{output}")
 
     def wait_until_done(self) -> None:
         """Wait until all the input is committed, and require that all its work has been done."""

@@ -11,9 +11,10 @@ the patterns of the files to copy. The first matches only if the lab has been be
 copy from one run of the handout.
 """
 
+import contextlib
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from labkit import source
 from labkit.catalog import KitError, Lab
@@ -56,38 +57,57 @@ def save_broker_data(labs: Sequence[Lab], root: Path) -> None:
             _save_copy(lab, root)
 
 
+def copy_of_handed_in(lab: Lab, files: Mapping[str, Path]) -> tuple[bytes, list[str]] | None:
+    """The copy that `check` would make, from a student's files by name, and the names that it used.
+
+    None unless they hold exactly one folder in which the lab has been begun.
+    """
+    first = lab.broker_data[0]
+    tops = {PurePosixPath(name).parents[first.count("/")] for name in files if PurePosixPath(name).match(first)}
+    if len(tops) != 1:
+        return None
+    [top] = tops
+    inside = {PurePosixPath(name).relative_to(top): name for name in files if top in PurePosixPath(name).parents}
+    wanted = {path: name for path, name in inside.items() if any(map(path.match, lab.broker_data))}
+    return _copy_of({str(path): files[name] for path, name in wanted.items()}), list(wanted.values())
+
+
 def _save_copy(lab: Lab, root: Path) -> None:
+    """A running broker may add or replace a file while they are read, and then this starts over."""
     [name] = lab.files
-    text = json.dumps(_read_broker_data(lab, root), indent=1) + "\n"
-    if len(text) > _MOST_BYTES:
+    for _ in range(_TRIES):
+        with contextlib.suppress(FileNotFoundError):
+            paths = _matching(lab, root)
+            copy = _copy_of(paths)
+            if _matching(lab, root) == paths:
+                break
+    else:
+        raise KitError("the broker's files keep changing; stop whatever is writing to it, and check again")
+    if len(copy) > _MOST_BYTES:
         raise KitError(f"the lab's topics hold over 1 MiB, which is too much for {name}; start it over with less")
     scratch = root / f"{name}.tmp"
-    scratch.write_text(text, encoding="ascii")
+    scratch.write_bytes(copy)
     scratch.replace(root / name)
     print(f"Copied what your broker holds to {name}. That is the file to hand in.\n")
 
 
-def _read_broker_data(lab: Lab, root: Path) -> dict[str, list[str]]:
-    """The lines of each file, by its path. A running broker may replace a file meanwhile, and then this starts over."""
-    for _ in range(_TRIES):
-        try:
-            paths = _matching(lab, root)
-            files = {path.relative_to(root).as_posix(): _lines_of(path) for path in paths}
-            if _matching(lab, root) == paths:
-                return files
-        except FileNotFoundError:
-            continue
-    raise KitError("the broker's files keep changing; stop whatever is writing to it, and check again")
+def _matching(lab: Lab, root: Path) -> dict[str, Path]:
+    return {path.relative_to(root).as_posix(): path for pattern in lab.broker_data for path in root.glob(pattern)}
 
 
-def _matching(lab: Lab, root: Path) -> list[Path]:
-    return [path for pattern in lab.broker_data for path in sorted(root.glob(pattern))]
+def _copy_of(files: Mapping[str, Path]) -> bytes:
+    """JSON, with the lines of each file by its name. Reading stops once the copy is sure to be too large.
 
-
-def _lines_of(path: Path) -> list[str]:
-    with open(path, "rb") as file:
-        data = file.read(_MOST_BYTES + 1)
-    return [line.decode(errors="replace") for line in data.splitlines()]
+    The files are read in the order of their names. So a Raft log is read before the snapshot that may shorten it.
+    """
+    lines = {}
+    room = _MOST_BYTES + 1
+    for name, path in sorted(files.items()):
+        with open(path, "rb") as file:
+            data = file.read(room)
+        room -= len(data)
+        lines[name] = [line.decode(errors="replace") for line in data.splitlines()]
+    return json.dumps(lines, indent=1).encode() + b"\n"
 
 
 def _text_of(path: Path) -> str:

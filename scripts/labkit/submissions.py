@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from labkit import tree
+from labkit import outside, tree
 from labkit.catalog import MANIFEST, PACKAGES, Files, Lab
 from labkit.grading.archives import File, gather
 from labkit.lending import NOT_THE_STUDENTS
@@ -62,6 +62,9 @@ class Submission:
         files, chosen, notes = {}, {}, lost[:3]
         for wanted in lab.files:
             try:
+                if copy := self._from_broker_data(lab, wanted, blanked[wanted]):
+                    files[wanted] = tree.as_source(copy, wanted)
+                    continue
                 chosen[wanted] = self._choose(wanted, lab, blanked[wanted], notes)
                 files[wanted] = tree.as_source(_read(chosen[wanted]), wanted)
                 self._fates[chosen[wanted]] = f"is graded as {wanted}"
@@ -121,6 +124,18 @@ class Submission:
         if rivals:
             notes.append(f"{best.name} was graded, and not {rivals[0].name}")
         return best
+
+    def _from_broker_data(self, lab: Lab, wanted: str, blank: bytes) -> bytes | None:
+        """For a lab without code: a student may hand in the broker's folder, and never have had `check` copy it."""
+        found = lab.broker_data and outside.copy_of_handed_in(lab, {file.name: file.path for file in self._files})
+        if not found:
+            return None
+        copies = [file for file in self._files if self._is_stray_copy(file, wanted, blank)]
+        if any(not _rank(file, wanted, blank).is_untouched for file in copies):
+            return None
+        copy, used = found
+        self._fates |= {file: f"is graded as a part of {wanted}" for file in self._files if file.name in used}
+        return copy
 
     def _is_stray_copy(self, file: File, wanted: str, blank: bytes) -> bool:
         """Whether it is the wanted file without its folders, or renamed. A new name may say nothing, but code does."""

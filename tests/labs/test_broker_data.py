@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 from labkit import outside, starter, tree
@@ -89,9 +90,17 @@ def test_lab_1_scores_0_untouched_and_100_when_done_whether_the_broker_runs_or_n
     before = as_stored(folder / "kafka-data")
     assert [*scores, score_in(folder, NETCAT)] == [0, 100, 100]
     assert as_stored(folder / "kafka-data") == before
-    graded = lab_py("grade", "netcat", folder, "--one", "--out", tmp_path / "grades", "--timeout", 120)
+
+    download = tmp_path / "download"  # as Canvas names it
+    download.mkdir()
+    shutil.copy(folder / "netcat.json", download / "ann_101_9001_netcat-1.json")
+    shutil.make_archive(download / "ben_102_9002_data", "zip", folder, "kafka-data")
+    starter.write({"cai_103_9003_netcat.json": b"{}\n"}, download)
+    (folder / "netcat.json").write_text("{}\n")  # as if `check` had never been run
+    shutil.make_archive(download / "dee_104_9004_lab1", "zip", tmp_path, "ann")
+    graded = lab_py("grade", "netcat", download, "--out", tmp_path / "grades", "--timeout", 120)
     assert graded.returncode == 0, graded.stderr
-    assert json.loads((tmp_path / "grades" / "results.json").read_bytes())["score"] == 100
+    assert re.findall(r"(\d+)/100", graded.stdout) == ["100", "100", "0", "100"], graded.stdout
 
 
 def do_lab_1(brokers, lines):

@@ -102,7 +102,7 @@ def test_an_untouched_starter_scores_0_in_check_and_in_grade_and_holds_no_soluti
 @pytest.mark.slow
 def test_a_program_that_hangs_is_told_what_the_judge_waited_for():
     detail = verdict_on("import time\ntime.sleep(1000)", seconds=1.5)
-    assert detail.startswith("nothing has happened for 3 s, and copy 1 has not joined the group billing")
+    assert detail.startswith("no result after 3 s in which nothing happened: copy 1 has not joined the group billing")
 
 
 @pytest.mark.slow
