@@ -109,10 +109,10 @@ def _read_text(path: Path) -> str:
 
 
 def _rows_in(text: str, separator: str) -> _Rows:
-    """Without the empty rows and the comments."""
+    """Without the comments, and the rows that are empty or only a rule."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    return [(line, row) for line, row in rows if any(row) and not row[0].startswith("# ")]
+    return [(line, row) for line, row in rows if fold("".join(row)) and not row[0].startswith("# ")]
 
 
 def _table_in(text: str) -> _Rows:
@@ -157,7 +157,7 @@ def _list_in(text: str) -> _Rows:
 def _roster_of(rows: _Rows) -> Roster:
     header = rows[0][1]
     headings = [fold(heading) for heading in header]
-    source = _source_of(headings)
+    source = _source_of(header)
     students: list[Student] = []
     points_possible: list[str] = []
     line_of_id: dict[str, int] = {}
@@ -166,8 +166,9 @@ def _roster_of(rows: _Rows) -> Roster:
         if any(row[len(header) :]):
             raise KitError(f"line {line} has more cells than the header. Put quotes around a name that has a comma")
         row = (row + [""] * len(header))[: len(header)]
+        row = [_whole(cell) if heading in _IDS else cell for heading, cell in zip(headings, row)]
         cells = dict(reversed(list(zip(headings, row))))  # of two columns with one heading, the first counts
-        if source == CANVAS and "pointspossible" in map(fold, row[:2]):
+        if source == CANVAS and "pointspossible" in map(fold, row):
             points_possible = row
         elif row != header and any(row) and not (source == CANVAS and _is_canvas_filler(cells)):
             name, identity, lms_id = _identify(cells, source, line)
@@ -180,14 +181,16 @@ def _roster_of(rows: _Rows) -> Roster:
     return Roster(students, source, tuple(header), tuple(points_possible))
 
 
-def _source_of(headings: Sequence[str]) -> str:
+def _source_of(header: Sequence[str]) -> str:
+    headings = [fold(heading) for heading in header]
     if "githubusername" in headings and ("identifier" in headings or "rosteridentifier" in headings):
         return GITHUB
     if {"id", "section"} <= set(headings) and ("student" in headings or "sisloginid" in headings):
         return CANVAS
     if {"identifier", "grade", "lastmodifiedgrade"} <= set(headings):
         return MOODLE
-    if {"lastname", "firstname", "username"} <= set(headings) and "emailaddress" not in headings:
+    has_column_ids = any(re.search(r"\|[0-9]+$", heading) for heading in header)
+    if "username" in headings and (has_column_ids or {"lastaccess", "availability"} <= set(headings)):
         return BLACKBOARD
     return PLAIN
 
@@ -228,6 +231,11 @@ def _identify(cells: dict[str, str], source: str, line: int) -> tuple[str, str, 
     if not name and not identity:
         raise KitError(f"line {line} has neither a name nor an ID")
     return unicodedata.normalize("NFC", " ".join((name or identity).split())), identity, lms_id
+
+
+def _whole(cell: str) -> str:
+    """A spreadsheet may take an ID for a number, and write 1001 as 1001.0."""
+    return re.sub(r"^([0-9]+)[.,]0+$", r"\1", cell)
 
 
 def _first(cells: dict[str, str], headings: Sequence[str]) -> str:

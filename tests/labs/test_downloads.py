@@ -175,8 +175,8 @@ def test_archives_that_only_look_like_canvass_stay_apart_and_one_students_folder
 
 
 def test_a_name_on_the_roster_cannot_lead_a_report_out_of_its_folder(open_class):
-    rows, _ = open_class(["a/x.py"], "a\n../../up\n..\n")
-    assert [name for name, _, _ in rows] == ["a", ".._.._up", "_"]
+    rows, _ = open_class(["a/x.py"], "a\n../../up\n")
+    assert [name for name, _, _ in rows] == ["a", ".._.._up"]
 
 
 @pytest.mark.parametrize(
@@ -207,6 +207,15 @@ def test_canvas_gets_one_column_in_its_own_points_and_the_excused_stay_so(tmp_pa
         ["Points Possible", "", "", "", "", "12,50"],
         ["A, Student", "101", "S1", "sa", "One", "10.62"],
         ["A, Student", "102", "S2", "sb", "One", "EX"],
+    ]
+
+
+def test_an_export_that_a_spreadsheet_has_reordered_goes_back_as_canvas_wants_it(tmp_path):
+    rows = gradebook("Lab 3 (77),Section,ID,Student\n10,,,Points Possible\n,One,101.0,A\n", [Mark(50)], tmp_path)
+    assert rows == [
+        ["Student", "ID", "Section", "Lab 3 (77)"],
+        ["Points Possible", "", "", "10"],
+        ["A", "101", "One", "5"],
     ]
 
 

@@ -56,7 +56,7 @@ def test_each_export_is_read_as_it_comes(text, source, students, encoding, tmp_p
     [
         "Student A\nStudent B",
         "# my class\n\n  Student  A \r\n\r\nStudent B,,\r\n",
-        "Name\nStudent A\nStudent B\n",
+        "Name\n----\nStudent A\nStudent B\n",
         "name,section\nStudent A,1\nStudent B,2\n",
         "Autumn term;;\n;;\nFIRST NAME;Last_Name;\nStudent;A;\n;;\nStudent;B\n",
         "Name\tSurname\nStudent\tA\nName\tSurname\nStudent\tB\n",

@@ -13,6 +13,10 @@ from labkit.roster import BLACKBOARD, CANVAS, GITHUB, MOODLE, PLAIN, Roster, Stu
 _EXCUSED = ("ex", "na", "exempt")  # in Canvas, N/A is a student to whom the assignment was not given
 _BLACKBOARD_POINTS = re.compile(r"\[[^\]:]*: ([0-9][0-9.,]*)[^\]]*\]")  # a calculated column has "up to" there
 _BLACKBOARD_NAMES = ("lastname", "firstname", "username", "studentid")
+_CANVAS_NAMES = (  # in the order that Canvas insists on
+    *("Student", "LastName", "FirstName", "ID"),
+    *("SIS User ID", "SIS Login ID", "Integration ID", "Root Account", "Section"),
+)
 _CANVAS_TOTALS = re.compile("(Current|Final|Override) (Score|Points|Grade)")
 
 
@@ -82,7 +86,7 @@ class Gradebook:
         roster = self._roster
         places = list(range(len(roster.header)))
         if roster.source == CANVAS:
-            places = places[: (roster.column("Section") or 0) + 1]
+            places = [place for heading in _CANVAS_NAMES if (place := roster.column(heading)) is not None]
         elif roster.source == BLACKBOARD:
             places = [place for place in places if fold(roster.header[place]) in _BLACKBOARD_NAMES]
         return places if self._place is None or self._place in places else [*places, self._place]
@@ -129,7 +133,7 @@ def _choose_column(roster: Roster, hints: Sequence[str], column: str | None) -> 
 def _takes_grades(roster: Roster, place: int) -> bool:
     heading = roster.header[place]
     if roster.source == CANVAS:
-        return place > (roster.column("Section") or 0) and not _CANVAS_TOTALS.search(heading)
+        return fold(heading) not in map(fold, _CANVAS_NAMES) and not _CANVAS_TOTALS.search(heading)
     if roster.source == BLACKBOARD:
         return fold(heading) not in _BLACKBOARD_NAMES and "up to" not in heading.partition("[")[2]
     return True
