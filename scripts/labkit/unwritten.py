@@ -13,6 +13,7 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import sys
 import zipimport
 from importlib.machinery import ModuleSpec
@@ -80,7 +81,8 @@ def announce(program: str, list_borrowed: bool = True) -> None:
         has_passed = loan.name in passed and unchanged(_HERE, passed[loan.name])
         if not has_passed and not unchanged(_HERE, loan.files):
             lines.append(f"Your code for lab {loan.number} is NOT running: it has not passed its checks as it is now.")
-            lines.append(f"  To run it anyway: python3 scripts/lab.py try {loan.name} -m {program} ...")
+            command = shlex.join(["python3", "scripts/lab.py", "try", loan.name, "-m", program, *sys.argv[1:]])
+            lines.append(f"  To run it anyway: {command}")
     lines += _not_written(borrower.files)
     if lines:
         print("\n".join(lines), file=sys.stderr)

@@ -1,6 +1,7 @@
 """The kit, as its tests use it."""
 
 import contextlib
+import json
 import os
 import re
 import subprocess
@@ -62,6 +63,14 @@ def running_broker(folder, *program):
         finally:
             watchdog.cancel()
             broker.kill()
+
+
+def checked_and_graded(lab, folder, out):
+    """The score from `check` in this starter, the score from `grade` when it is handed in, and what `check` said."""
+    said = lab_py("check", lab.name, "--timeout", 120, cwd=folder).stdout
+    graded = lab_py("grade", lab.name, folder, "--one", "--out", out, "--timeout", 120)
+    assert graded.returncode == 0, graded.stderr
+    return int(re.search(r"Score: (\d+)/", said)[1]), json.loads((out / "results.json").read_bytes())["score"], said
 
 
 def borrowed_labs(said):

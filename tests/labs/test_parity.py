@@ -1,26 +1,15 @@
 """`check` in a starter and `grade` on that starter give the same score, whatever the student has done to it."""
 
-import json
-import re
-
 import pytest
 from labkit import tree
 from labkit.catalog import labs_named
 from labkit.workspace import Workspace
 
-from tests.labs.kit import CODE, lab_named, lab_py, make_starter, overwrite
+from tests.labs.kit import CODE, checked_and_graded, lab_named, make_starter, overwrite
 
 LAB = lab_named("producer")
 HASH, TABLE = "client/partitioner.py", "storage/producers.py"  # worth 30 and 70 points
 RIGHT = {name: CODE[name] for name in LAB.files}
-
-
-def scores(folder, out):
-    """What `check` says, and the scores from it and from `grade`."""
-    said = lab_py("check", LAB.name, "--timeout", 120, cwd=folder).stdout
-    graded = lab_py("grade", LAB.name, folder, "--one", "--out", out, "--timeout", 120)
-    assert graded.returncode == 0, graded.stderr
-    return said, int(re.search(r"Score: (\d+)/", said)[1]), json.loads((out / "results.json").read_bytes())["score"]
 
 
 def test_a_starter_builds_the_very_tree_that_the_grader_does_for_each_of_its_labs(tmp_path):
@@ -31,12 +20,41 @@ def test_a_starter_builds_the_very_tree_that_the_grader_does_for_each_of_its_lab
         assert tree.tree_for(lab, {}, workspace.code_around(lab)) == tree.tree_for(lab, {}, CODE)
 
 
+EDITS = {
+    "helper modules": (
+        RIGHT | {HASH: b"from client.hashes import *\n", "client/hashes.py": b"from my_hashes import *\n"}
+        | {"my_hashes.py": RIGHT[HASH]},
+        100,
+        "hand in client/hashes.py, my_hashes.py too",
+    ),
+    "an edit that the lab's file needs": (
+        RIGHT | {TABLE: RIGHT[TABLE] + b"from storage.errors import MINE\n"}
+        | {"storage/errors.py": CODE["storage/errors.py"] + b"MINE = 1\n"},
+        0,
+        "your changes to storage/errors.py do not count",
+    ),
+    "other files spoiled": (
+        RIGHT | {"storage/disk.py": b"def (\n", "storage/index.py": b"def (\n", "storage/record.py": None},
+        100,
+        "your changes to storage/disk.py, storage/record.py do not count",
+    ),
+    "a syntax error": (RIGHT | {HASH: b"def (\n"}, 70, f"{HASH} has a syntax error on line 1"),
+    "only borrowed code": (
+        {HASH: None, TABLE: None} | {f"borrowed/unzipped/{name}": data for name, data in RIGHT.items()},
+        0,
+        f"{HASH} is missing",
+    ),
+}  # fmt: skip
+
+
 @pytest.mark.slow
-def test_borrowed_code_earns_nothing_even_in_place_of_a_deleted_file(tmp_path):
-    folder = make_starter(tmp_path / "work", "index,producer")
-    assert scores(folder, tmp_path / "untouched")[1:] == (0, 0)
-    overwrite(folder, {HASH: None, TABLE: None} | {f"borrowed/unzipped/{name}": RIGHT[name] for name in RIGHT})
-    assert scores(folder, tmp_path / "deleted")[1:] == (0, 0)
+@pytest.mark.parametrize("case", EDITS)
+def test_check_and_grade_agree_and_check_says_why(case, tmp_path):
+    edits, score, note = EDITS[case]
+    folder = make_starter(tmp_path / "ann", "index,producer")
+    overwrite(folder, edits)
+    checked, graded, said = checked_and_graded(LAB, folder, tmp_path / "grades")
+    assert (checked, graded) == (score, score) and note in said, said
 
 
 @pytest.mark.parametrize(
