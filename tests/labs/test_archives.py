@@ -127,10 +127,17 @@ def test_unpacking_stays_within_its_allowance_and_says_so(name, data, kept, tmp_
 def test_a_damaged_file_costs_only_itself_and_litter_is_listed_once(tmp_path):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, data in {"bad.py": "spoil me", "good.py": "x", ".git/a": "", ".git/b": "", "n" * 300: ""}.items():
+        for name, data in {
+            "bad.py": "spoil me",
+            "good.py": "x",
+            ".git/a": "",
+            ".git/b": "",
+            "n" * 300: "",
+            "d/" * 990 + "x": "",
+        }.items():
             archive.writestr(name, data)
     found = gathered("a.zip", buffer.getvalue().replace(b"spoil me", b"spoiled!"), tmp_path)
-    assert (len(found), found["a.zip/good.py"], found["a.zip/.git"]) == (4, b"x", LITTER)
+    assert (len(found), found["a.zip/good.py"], found["a.zip/.git"]) == (5, b"x", LITTER)
     assert "Bad CRC" in found["a.zip/bad.py"] and found["a.zip/" + "n" * 300].startswith("cannot be unpacked")
 
 

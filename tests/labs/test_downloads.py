@@ -122,6 +122,12 @@ def test_moodle_joins_a_students_files_and_text_and_takes_lateness_from_the_work
     assert "another assignment" not in said
 
 
+def test_a_namesake_who_has_left_moodle_takes_nobodys_place(open_class):
+    files = [f"Student {who}_assignsubmission_file/a.py" for who in ("A_501", "B_777")]
+    rows, _ = open_class(files, MOODLE.replace('"Student A",sb', '"Student B",sb'))
+    assert [status for _, status, _ in rows] == ["graded", "missing", "not on the roster"]
+
+
 def test_a_worksheet_of_another_assignment_is_warned_of(open_class):
     worksheet = MOODLE.replace('"Student A",sb', '"Student B",sb')
     rows, said = open_class(["Student B_901_assignsubmission_file/a.py"], worksheet)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from labkit import grades, source, starter
 from labkit.grading.archives import File
+from labkit.grading.downloads import read_download
 from labkit.submissions import Submission
 
 from tests.labs.kit import CODE, lab_named, lab_py, make_starter, python
@@ -99,6 +100,17 @@ def test_a_finished_file_by_any_name_is_graded_and_not_the_untouched_one_beside_
         TABLE: f"is graded as {TABLE}",
         "test_partitioner.py": "is not one of this lab's files, and none of those imports it",
     } | dict.fromkeys(untouched, "is as the starter had it")
+
+
+def test_the_later_upload_to_canvas_is_graded_and_a_folder_that_the_instructor_adds_is_later_still(tmp_path):
+    def version_graded():
+        uploads = [upload for hand_in in read_download(tmp_path, tmp_path)[0] for upload in hand_in.uploads]
+        return Submission(uploads, tmp_path).files_for(LAB, BLANK, CODE)[0][HASH]
+
+    starter.write({"a_1_999_partitioner.py": b"first = 1", "a_1_1000_partitioner-1.py": b"second = 1"}, tmp_path)
+    assert version_graded() == b"second = 1"
+    starter.write({"a/partitioner.py": b"by_email = 1"}, tmp_path)
+    assert version_graded() == b"by_email = 1"
 
 
 def test_a_finished_copy_comes_before_one_that_is_half_done_or_broken(tmp_path):

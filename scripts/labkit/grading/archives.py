@@ -24,6 +24,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 _MOST_DEPTH = 4  # of archives, one inside another
+_MOST_FOLDERS = 100
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 _ONE_FILE: dict[str, Callable[..., IO[bytes]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}  # type: ignore[dict-item]
 _NEED_BSDTAR = (b"7z\xbc\xaf", b"Rar!", b"\x28\xb5\x2f\xfd")  # how 7z, RAR and Zstandard files begin
@@ -138,7 +139,9 @@ def unpack(
                 if allowance.files == 0:
                     raise Unreadable(allowance.refusal)
                 allowance.files -= 1
-                if why := member.left_out or _write(member, folder.joinpath(*parts), allowance):
+                if len(parts) > _MOST_FOLDERS:
+                    left_out["/".join(parts)] = f"cannot be unpacked (it is over {_MOST_FOLDERS} folders deep)"
+                elif why := member.left_out or _write(member, folder.joinpath(*parts), allowance):
                     left_out["/".join(parts)] = why
     except (Unreadable, *_DAMAGE) as error:
         return left_out, str(error)

@@ -78,7 +78,7 @@ class Assignment:
     def record(self, row: Row, earned: float, comment: str, fates: Sequence[tuple[str, str]]) -> None:
         """`fates` has each of the student's files by name, with what became of it, as words that follow the name."""
         if row.student and not row.is_unclear:
-            self._marks[row.student.key] = Mark(None if row.is_missing else earned, row.status, comment)
+            self._marks[row.student.key] = Mark(None if row.is_missing else earned, row.status, printable(comment))
         self._files += [(row.name, name, fate) for name, fate in fates]
 
     def finish(self) -> str:

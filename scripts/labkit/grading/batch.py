@@ -49,8 +49,7 @@ class Batch:
 
     def _run(self, key: str, lab: Lab, files: Files, checks: list[Check]) -> list[Result]:
         results = tree.check_tree(lab, files, checks, self._settings)
-        ran_out_of_time = any(result.detail.startswith("no result after") for result in results)
-        if self._folder and not ran_out_of_time:  # that may have been the machine's fault, so it is tried again
+        if self._folder and not any(_may_be_the_machines_fault(lab, result) for result in results):
             self._folder.mkdir(exist_ok=True)
             (self._folder / f"{key}.json").write_text(json.dumps([result[1:] for result in results]), encoding="utf-8")
         return results
@@ -63,6 +62,12 @@ class Batch:
             return [Result(check, *fields) for check, fields in zip(checks, saved, strict=True)]
         except (OSError, ValueError, TypeError):  # there is none, or a kill has cut it short
             return None
+
+
+def _may_be_the_machines_fault(lab: Lab, result: Result) -> bool:
+    """Such a result is not saved, so the next run tries again."""
+    runs_in_real_time = lab.from_outside and not lab.broker_data
+    return result.verdict == "failed" and (runs_in_real_time or result.detail.startswith("no result after"))
 
 
 def finished(results: list[Result]) -> Future[list[Result]]:
@@ -80,7 +85,7 @@ def cores() -> int:
 
 def _the_kit() -> Iterable[bytes]:
     """The checks, and the code that runs them."""
-    paths = [*ROOT.glob("labs/*/*.py"), *ROOT.glob("labs/*/lab.json"), *ROOT.glob("scripts/labkit/*.py")]
+    paths = [*ROOT.glob("labs/**/*.py"), *ROOT.glob("labs/*/lab.json"), *ROOT.glob("scripts/labkit/*.py")]
     return (path.read_bytes() for path in sorted(paths))
 
 

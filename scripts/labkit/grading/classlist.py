@@ -57,7 +57,7 @@ class Row:
 def class_list(hand_ins: Sequence[HandIn], roster: Roster | None, due: datetime | None) -> tuple[list[Row], list[File]]:
     """The roster's students in its order, and then any others; and the files that belong to nobody."""
     rows = {student.key: Row(student.name, student) for student in roster.students} if roster else {}
-    directory = _Directory(roster or Roster([]))
+    directory = _Directory(roster or Roster([]), hand_ins)
     matches = [(hand_in, *directory.look_up(hand_in)) for hand_in in hand_ins]
     accounts = defaultdict(set)  # two accounts in one LMS are two people, even if only one of them is on the roster
     for hand_in, students, is_team in matches:
@@ -77,9 +77,7 @@ def class_list(hand_ins: Sequence[HandIn], roster: Roster | None, due: datetime 
             others.append(Row(hand_in.name, hand_ins=[hand_in], is_unclear=True, notes=[note]))
             for student in students:
                 rows[student.key].is_unclear = True
-                rows[student.key].notes.append(
-                    f"the work of {hand_in.name} {hand_in.lms_id}".strip() + " may be theirs"
-                )
+                rows[student.key].notes.append(f"the work under the name {hand_in.name} may be theirs")
         else:
             others.append(Row(hand_in.name, hand_ins=[hand_in], is_stranger=roster is not None))
 
@@ -103,15 +101,16 @@ def class_list(hand_ins: Sequence[HandIn], roster: Roster | None, due: datetime 
 class _Directory:
     """The roster's students, by everything that a download may call them."""
 
-    def __init__(self, roster: Roster) -> None:
+    def __init__(self, roster: Roster, hand_ins: Sequence[HandIn]) -> None:
         self._source = roster.source
+        # A Moodle worksheet has the download's numbers only if it is of the same assignment.
+        ids = {student.lms_id for student in roster.students}
+        self._shares_ids = any(hand_in.lms_id in ids for hand_in in hand_ins)
         self._index: dict[tuple[str, str], list[Student]] = defaultdict(list)
         for student in roster.students:
-            logins = [student.key, *student.logins, *(login.partition("@")[0] for login in student.logins)]
+            logins = [login.casefold() for login in student.logins]
             self._add(student, "id", [student.lms_id.casefold()])
-            self._add(
-                student, "login", [login.casefold() for login in logins if login != student.key or student.logins]
-            )
+            self._add(student, "login", logins + [login.partition("@")[0] for login in logins])
             self._add(student, "team", [fold(student.group)])
             self._add(student, "name", [student.name.casefold()])
             self._add(student, "key", [student.key])
@@ -134,6 +133,8 @@ class _Directory:
         evidence = []
         if hand_in.source == self._source == MOODLE:
             evidence += [("team", fold(name)), ("id", lms_id)]  # a team's number may be some participant's too
+            if self._shares_ids:
+                return evidence
         if hand_in.source == BLACKBOARD:
             evidence += [("login", lms_id), ("name", lms_id)]
         for one in (name, *hand_in.other_names):

@@ -39,7 +39,8 @@ def grade(labs: Sequence[Lab], options: argparse.Namespace) -> int:
     with assignment.open_assignment(options, _title(labs), possible, _hints(labs)) as work:
         if saved and options.fresh and saved.exists():
             shutil.rmtree(saved)
-        batch = Batch(code, Settings(options.timeout, options.seeds), options.jobs or cores(), saved)
+        jobs = options.jobs or (1 if options.one else cores())  # Gradescope has memory for one, however many cores
+        batch = Batch(code, Settings(options.timeout, options.seeds), jobs, saved)
         everyone, progress = {}, _Progress(len(work.rows))
         with _closing_with_care(batch):
             for row, graded, fates in Grader(labs, code, batch).grade(work.rows):

@@ -33,6 +33,7 @@ _BLACKBOARD = re.compile(  # the word "attempt" is in the instructor's language
 )
 TYPED = "is text or a link that was typed into the LMS, and only files are graded"
 RECEIPT = "is Blackboard's receipt, with any text that was typed in"
+_LATEST = 1 << 64  # what the instructor has added to an LMS's download comes after all that was uploaded
 _MOST_NESTING = 3  # of folders and archives around a download
 
 
@@ -116,7 +117,7 @@ class _Reader:
         for name, why in left_out.items():
             self._not_unpacked[place / name] = why
             with contextlib.suppress(OSError):  # so that a student who has no other file is not taken for missing
-                (place / name).parent.mkdir(parents=True, exist_ok=True)
+                place.joinpath(*name.split("/")[:-1][: _MOST_NESTING + 1]).mkdir(parents=True, exist_ok=True)
         return place
 
 
@@ -168,10 +169,11 @@ def _hand_ins(entries: list[File]) -> list[HandIn]:
             else:
                 hand_in.uploads.append(entry._replace(name=match["file"], order=int(match["order"])))
         elif entry.is_folder:
-            person(PLAIN, entry.name).uploads.append(entry._replace(name=""))
+            person(PLAIN, entry.name).uploads.append(entry._replace(name="", order=_LATEST))
         else:
             stem = re.sub(r"(\.tar)?\.[^.]*$", "", entry.name, flags=re.IGNORECASE)
-            person(PLAIN if is_archive(entry.name) else LOOSE, stem or entry.name).uploads.append(entry)
+            source = PLAIN if is_archive(entry.name) else LOOSE
+            person(source, stem or entry.name).uploads.append(entry._replace(order=_LATEST))
     _add_owners_of_repositories([hand_in for hand_in in people.values() if hand_in.source == PLAIN])
     return [*people.values(), *(_blackboard_hand_in(who, files) for who, files in attempts.items())]
 
