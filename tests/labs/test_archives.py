@@ -11,8 +11,11 @@ import zipfile
 
 import pytest
 from labkit import starter
+from labkit.catalog import ROOT
 from labkit.grading.archives import LINK, LITTER, Allowance, File, gather, is_litter, unpack
 from mock_lms.habits import tarred, zipped
+
+from tests.labs.kit import python
 
 WORK = {"storage/recovery.py": b"x = 1\n"}
 
@@ -70,6 +73,12 @@ def test_a_rar_file_is_opened(tmp_path):
 def test_without_bsdtar_the_reason_names_it(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "needs the program bsdtar" in gathered("a.rar", b"Rar!\x1a\x07\0", tmp_path)["a.rar"]
+
+
+@pytest.mark.slow
+def test_the_kit_runs_on_a_python_that_was_built_without_bz2_and_lzma():
+    code = "import sys; sys.modules.update(_bz2=None, _lzma=None); from labkit.commands import main; main(['list'])"
+    assert "recovery" in python("-c", code, cwd=ROOT / "scripts").stdout
 
 
 def test_archives_are_opened_four_deep_and_no_deeper(tmp_path):
@@ -141,6 +150,7 @@ def test_a_damaged_file_costs_only_itself_and_litter_is_listed_once(tmp_path):
     assert "Bad CRC" in found["a.zip/bad.py"] and found["a.zip/" + "n" * 300].startswith("cannot be unpacked")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.zip", "a.tgz", "a.tar.bz2", "a.TAR.XZ"])
 def test_an_archive_that_is_cut_anywhere_is_read_or_has_a_reason(name, tmp_path):
     for length in range(0, len(KINDS[name]), 13):

@@ -4,11 +4,9 @@ Only plain files are ever made, each archive's in a new folder, and no `..` is f
 outside that folder. Whatever is left out is listed with the reason.
 """
 
-import bz2
 import contextlib
 import functools
-import gzip
-import lzma
+import importlib
 import os
 import shutil
 import stat
@@ -23,23 +21,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
+try:
+    from lzma import LZMAError
+except ImportError:  # some builds of Python lack lzma and bz2, and a student's `check` imports this file too
+    LZMAError = OSError  # type: ignore[assignment, misc]
+
 _MOST_DEPTH = 4  # of archives, one inside another
 _MOST_FOLDERS = 100
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
-_ONE_FILE: dict[str, Callable[..., IO[bytes]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}  # type: ignore[dict-item]
+_ONE_FILE = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}  # by the module that reads it
 _NEED_BSDTAR = (b"7z\xbc\xaf", b"Rar!", b"\x28\xb5\x2f\xfd")  # how 7z, RAR and Zstandard files begin
 _ZIP_NAME_IS_UTF8 = 0x800
 _ZIP_HAS_PASSWORD = 0x1
-_DAMAGE = (
-    OSError,
-    EOFError,
-    ValueError,
-    RuntimeError,
-    zipfile.BadZipFile,
-    tarfile.TarError,
-    zlib.error,
-    lzma.LZMAError,
-)
+_DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, LZMAError)
 
 LINK = "is not a plain file, and links are not followed"
 LITTER = "is hidden, or was made by a tool"
@@ -143,7 +137,7 @@ def unpack(
                     left_out["/".join(parts)] = f"cannot be unpacked (it is over {_MOST_FOLDERS} folders deep)"
                 elif why := member.left_out or _write(member, folder.joinpath(*parts), allowance):
                     left_out["/".join(parts)] = why
-    except (Unreadable, *_DAMAGE) as error:
+    except (Unreadable, ImportError, *_DAMAGE) as error:
         return left_out, str(error)
     return left_out, ""
 
@@ -183,8 +177,9 @@ def _members(archive: Path, allowance: Allowance, stack: contextlib.ExitStack) -
         return _tar_members(stack.enter_context(tarfile.open(archive)), allowance)
     if zipfile.is_zipfile(archive):
         return _zip_members(stack.enter_context(zipfile.ZipFile(archive)))
-    if opener := _ONE_FILE.get(archive.suffix.lower()):
-        return iter([_Member(archive.stem, 0, 0, functools.partial(opener, archive))])
+    if module := _ONE_FILE.get(archive.suffix.lower()):
+        opener = functools.partial(importlib.import_module(module).open, archive)
+        return iter([_Member(archive.stem, 0, 0, opener)])
     raise Unreadable(f"it is cut short, or is not a {archive.suffix[1:]} file")
 
 
