@@ -5,11 +5,12 @@ import zipfile
 import pytest
 from labkit import commands
 from labkit.exercises import marking, sheets
-from labkit.exercises.handed_in import Text
+from labkit.exercises.handed_in import Text, read_texts
 from labkit.exercises.kinds.recovery import VERDICTS
 from labkit.exercises.kinds.trace_faults import RULES
 from labkit.exercises.question import Answer, Part, Question
 from labkit.exercises.sheets import Sheet
+from labkit.grading.archives import File
 
 NAMES = {rule.name: rule.other_names for rule in RULES}
 NUMBER = Part("What is the high watermark after step 9?", Answer((48,)), "Because.")
@@ -108,7 +109,7 @@ def test_a_second_thought_anywhere_makes_an_answer_unclear():
 
 
 def test_the_report_explains_each_part_and_lists_every_line_that_was_not_marked():
-    paper = marked("My answers\n1a: fourty-eight\nThanks\nStudent 17\n3a: 12\n1b:\n2.\na) torn 5\x1b7\n2b: own term")
+    paper = marked("My answers\n1a: fourty-eight\nThanks\nStudent 17\n3a: 12\n1b: -\n2.\na) torn 5\x1b7\n2b: own term")
     assert paper.unused == ["My answers", "Thanks", "Student 17", "3a: 12"]
     assert paper.notes == ["unclear: 2a", "unanswered: 1b", "lines that answer nothing: 4"]
     report = marking.report_for_student(paper)
@@ -261,6 +262,29 @@ def test_another_roster_finds_sheets_by_name_and_says_who_has_none(course, tmp_p
     assert scores(grades) == [("5", "graded"), ("", "unclear")]
     assert grades["Student F"]["notes"] == "no sheet was made for this student"
     assert rows_of(tmp_path / "out/answers.csv")[0]["typed"].startswith("'")
+
+
+def test_a_sheet_under_another_name_is_used_and_noted(course, tmp_path):
+    (tmp_path / "renamed.csv").write_text("name,id\nStudent Renamed,101\n")
+    grades = course.grade(tmp_path, {"101.txt": course.typed("A")}, "--roster", tmp_path / "renamed.csv")
+    assert scores(grades) == [("6", "graded")] and "made out to A, Student" in grades["Student Renamed"]["notes"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "reason"),
+    [
+        ("a.txt", b"{\\rtf1 1a: 48}", "not plain text"),
+        ("a.docx", b"1a: 48", "not a zip"),
+        ("a.txt", b"1a: 48\n" * 10_000, "more than 50,000 characters"),
+        ("a.html", b"<a " * 300_000, "more than 50,000 characters"),
+        ("a.html", b"<p>" * 400_000, "larger than 1 MiB"),
+    ],
+    ids=["rtf", "broken", "long", "unclosed tags", "large"],
+)
+def test_a_file_that_cannot_be_read_says_why(tmp_path, name, data, reason):
+    (tmp_path / name).write_bytes(data)
+    [text] = read_texts([File(name, tmp_path / name)])
+    assert text.is_lost and reason in text.left_out
 
 
 def test_one_student_s_file(course, tmp_path):

@@ -94,6 +94,8 @@ def _mark(row: Row, sheet: Sheet | None, key: Sequence[Sheet], work: assignment.
         return results.Result(row, None)
     paper = marking.mark(sheet, texts)
     row.is_unclear |= paper.needs_a_person
+    if row.student and _words(row.student.name) != _words(sheet.name):
+        row.notes.append(f"marked by the sheet with their ID, which was made out to {sheet.name}")
     row.notes += marking.other_sheet_note(paper, key)
     work.record(row, paper.score, "; ".join(paper.notes), paper.fates)
     results.write_feedback(paper, work.folder_for(row))

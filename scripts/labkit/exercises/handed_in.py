@@ -1,13 +1,12 @@
 """The text in each student's files, or in a table of responses. Whose files they are is the business of ../grading."""
 
-import io
+import html
 import json
 import re
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Sequence
-from html.parser import HTMLParser
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,8 +25,9 @@ _MOST_BYTES = 1 << 20  # of a file, with its markup
 _MOST_CHARACTERS = 50_000  # of what it says
 _LINE_BREAKS = {"br", "p", "div", "li", "tr", "pre", "h1", "h2", "h3", "h4", "w:p", "w:br"}
 _TABS = {"td", "th", "w:tab"}
-_UNSEEN = {"title", "style", "script", "w:deltext", "w:instrtext"}
-_DAMAGE = (OSError, EOFError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error)
+_UNSEEN = re.compile(r"<(title|style|script|w:delText|w:instrText)\b[^<>]*>[^<]*", re.IGNORECASE)
+_TAG = re.compile(r"<(?:/?(?P<tag>[a-z][\w:]{0,30})|[!?])[^<>]*>", re.IGNORECASE)
+_DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 class Text(NamedTuple):
@@ -90,31 +90,14 @@ def _typed_into_blackboard(receipt: Text) -> Text:
     return receipt._replace(text=_without_markup(typed))
 
 
-class _TextOnly(HTMLParser):
-    """Gathers the words of a web page, or of a Word document's XML, with a line for each paragraph."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.text = io.StringIO()
-        self._is_unseen = False
-
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        self._is_unseen = tag in _UNSEEN
-        self.text.write("\n" if tag in _LINE_BREAKS else "\t" if tag in _TABS else "")
-
-    def handle_endtag(self, tag: str) -> None:
-        self._is_unseen = False
-        self.text.write("\n" if tag in _LINE_BREAKS else "")
-
-    def handle_data(self, data: str) -> None:
-        self.text.write("" if self._is_unseen else data)
-
-
 def _without_markup(markup: str) -> str:
-    parser = _TextOnly()
-    parser.feed(markup.replace("<![", "<!--["))  # HTMLParser raises at a marked section that it does not know
-    parser.close()
-    return parser.text.getvalue()
+    """The words of a web page, or of a Word document's XML, with a line for each paragraph."""
+
+    def gap(match: re.Match[str]) -> str:
+        tag = (match["tag"] or "").lower()
+        return "\n" if tag in _LINE_BREAKS else "\t" if tag in _TABS else ""
+
+    return html.unescape(_TAG.sub(gap, _UNSEEN.sub("", markup)))
 
 
 def read_table(roster: Roster, path: Path, scratch: Path) -> tuple[list[HandIn], list[File]]:

@@ -97,7 +97,7 @@ def mark(sheet: Sheet, texts: Sequence[Text]) -> Paper:
 
 def mark_part(part: Part, texts: Sequence[str]) -> Marked:
     """`texts` has all that was written under the part's label, in any file. It must all say the same."""
-    texts = list(dict.fromkeys(text for text in texts if text))
+    texts = list(dict.fromkeys(text for text in texts if text.strip("-")))  # a lone dash is a blank
     typed = _shortened(" | ".join(texts))
     if not texts:
         return Marked(part, Verdict.UNANSWERED)

@@ -109,7 +109,8 @@ def _run(chance: random.Random, partitions: int) -> list[Step]:
     for action in ["change", *later]:
         members = list(steps[-1].owned)
         if action == "heartbeat":
-            steps.append(stage.heartbeat(chance.choice([name for name in members if name not in steps[-1].text])))
+            others = [name for name in members if name not in steps[-1].text]  # nobody acts twice in a row
+            steps.append(stage.heartbeat(chance.choice(others)))
         elif len(members) < 3 or (len(members) < 5 and chance.random() < 0.6):
             steps.append(stage.join(outsiders.pop()))
         else:
