@@ -22,6 +22,7 @@ Reading order:
     store/          the files on disk
     node.py         the threaded shell (with inbox.py, callers.py and applier.py)
     sim/            the simulator: try `python3 -m raft --seed 1`
+    viewer/         a simulated run as a page to step through: add `--html run.html`
 
 A section such as 5.2 is in Ongaro and Ousterhout, "In Search of an Understandable Consensus Algorithm" (extended
 version). "Thesis" is Ongaro's "Consensus: Bridging Theory and Practice".

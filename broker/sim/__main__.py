@@ -6,7 +6,8 @@ import signal
 import sys
 
 from broker.sim.run import failure_report, simulate
-from raft.sim.command_line import add_seed_options, check, count_up_to, exit_status, show
+from broker.sim.views import record
+from raft.sim.command_line import check, count_up_to, exit_status, parse_with_seed_options, show
 
 MAX_JOBS = 60  # Windows can wait on no more
 
@@ -16,17 +17,17 @@ def main(argv: list[str] | None = None) -> int:
         prog="python3 -m broker.sim",
         description="Simulate a cluster and its clients under crashes, lost data and network faults, and check it.",
     )
-    add_seed_options(parser)
     parser.add_argument(
         "--jobs", type=count_up_to(MAX_JOBS), default=1, metavar="N", help="processes to share --seeds (default: 1)"
     )
-    options = parser.parse_args(argv)
-    return exit_status(lambda: _run(options.seed, options.seeds, options.jobs))
+    options = parse_with_seed_options(parser, argv)
+    return exit_status(lambda: _run(options))
 
 
-def _run(seed: int | None, seeds: range | None, jobs: int) -> int:
+def _run(options: argparse.Namespace) -> int:
+    seeds, jobs = options.seeds, options.jobs
     if seeds is None:
-        return show("python3 -m broker.sim", seed, simulate)
+        return show(options, simulate, record, "python3 -m broker.sim")
     if jobs == 1:
         return check(seeds, map(failure_report, seeds))
     # Only this process answers Ctrl-C, and it ends the others as it leaves the block. `imap` keeps the order of the

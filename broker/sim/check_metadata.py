@@ -42,7 +42,7 @@ class MetadataChecker:
         before = self.latest
         self._states.append(_copy(metadata))
         for event in metadata.events:
-            self._world.say(event.text)
+            self._world.report(event)
         if accepted and "instance" in record.data:
             self._check_instance(before, record)
         if accepted and record.type == "commit_offsets":

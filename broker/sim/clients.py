@@ -7,10 +7,31 @@ import itertools
 from broker.groups.assignors import TopicPartition
 from broker.metadata.model import Fields
 from broker.sim.node import REQUEST_TIMEOUT, Cluster, SimBroker
-from broker.sim.tasks import Process, Task
+from broker.sim.tasks import Process, Request, Task
 from client.errors import MiniKafkaError
 from storage.batch import NewBatch
 from storage.record import Origin, Records
+
+
+def send_change(
+    client: Process, broker: SimBroker, record_type: str, data: Fields, timeout: float = REQUEST_TIMEOUT
+) -> Task[int]:
+    """Ask a broker, once, to change the metadata."""
+    about = Request("change", {"type": record_type, "data": data})
+    return client.call(broker, about, functools.partial(broker.change, record_type, data), timeout)
+
+
+def send_batch(
+    client: Process,
+    broker: SimBroker,
+    key: TopicPartition,
+    batch: NewBatch,
+    acks: str,
+    timeout: float = REQUEST_TIMEOUT,
+) -> Task[int]:
+    """Ask a broker, once, to append a batch. Returns its offset."""
+    about = Request("produce", {"partition": key, "batch": batch, "acks": acks})
+    return client.call(broker, about, functools.partial(broker.partitions.write, key, batch, acks), timeout)
 
 
 class Clients(Process):
@@ -30,7 +51,7 @@ class Clients(Process):
         while True:
             broker = self._cluster.any_broker()
             try:
-                yield from self.call(broker, functools.partial(broker.change, record_type, request), REQUEST_TIMEOUT)
+                yield from send_change(self, broker, record_type, request)
                 break
             except MiniKafkaError as error:
                 if not error.retriable:  # an earlier try did it
@@ -52,9 +73,9 @@ class Clients(Process):
                 offset = positions.get(partition, 0) if self.world.random.random() < 0.6 else 0
                 broker = self._leader_of(partition)
                 with contextlib.suppress(MiniKafkaError):
-                    batches = yield from self.call(
-                        broker, functools.partial(broker.partitions.read, partition, offset), 0.3
-                    )
+                    about = Request("fetch", {"partition": partition, "offset": offset})
+                    read = functools.partial(broker.partitions.read, partition, offset)
+                    batches = yield from self.call(broker, about, read, 0.3)
                     self._cluster.record_checker.consumed(partition, batches)
                     self.reads += len(batches)
                     positions[partition] = batches[-1].next_offset if batches else offset
@@ -69,9 +90,7 @@ class Clients(Process):
             while self.writing:
                 broker = self._leader_of(partition)
                 try:
-                    yield from self.call(
-                        broker, functools.partial(broker.partitions.write, partition, batch, acks), REQUEST_TIMEOUT
-                    )
+                    yield from send_batch(self, broker, partition, batch, acks)
                     origin = origin._replace(sequence=origin.sequence + len(values))
                     break
                 except MiniKafkaError as error:

@@ -12,8 +12,9 @@ from collections.abc import Callable
 from broker.groups.assignors import TopicPartition
 from broker.metadata.model import Fields
 from broker.sim.check_metadata import GROUP
+from broker.sim.clients import send_change
 from broker.sim.node import REQUEST_TIMEOUT, Cluster, SimBroker
-from broker.sim.tasks import Process, T, Task
+from broker.sim.tasks import Process, Request, T, Task
 from client.errors import MiniKafkaError
 
 SESSION_SECONDS = 3.0
@@ -49,7 +50,7 @@ class SimMember(Process):
             self._read({})
             yield self.sleep(0.2)
         with contextlib.suppress(MiniKafkaError):
-            yield from self._request(lambda broker: broker.change("leave_group", {**self._who, "reason": "it left"}))
+            yield from self._change("leave_group", {**self._who, "reason": "it left"})
 
     def crash(self) -> None:
         self.dead = self.leaving = True
@@ -57,7 +58,7 @@ class SimMember(Process):
 
     def _take_part(self) -> Task[None]:
         """From a join until it leaves, or raises because it is out of the group."""
-        view = yield from self._request(functools.partial(self._join_at, self._join_request))
+        view = yield from self._request("join_group", functools.partial(self._join_at, self._join_request))
         self._join_request = {**self._join_request, "rejoin": True}  # from now on, never take the name from another
         promised = view["generation"]  # it has stopped reading all that this generation took away
         while not self.leaving:
@@ -71,7 +72,7 @@ class SimMember(Process):
                 promised = view["generation"]
             yield self.sleep(0.2, 0.8)
             try:
-                view = yield from self._request(functools.partial(self._heartbeat_at, promised))
+                view = yield from self._request("heartbeat", functools.partial(self._heartbeat_at, promised))
             except MiniKafkaError as error:
                 if not error.retriable:
                     raise
@@ -93,7 +94,7 @@ class SimMember(Process):
         if self.world.random.random() < 0.3:
             yield self.sleep(0, 2.0)  # on a thread that is slow to send it
         with contextlib.suppress(MiniKafkaError):
-            index = yield from self._request(lambda broker: broker.change("commit_offsets", data))
+            index = yield from self._change("commit_offsets", data)
             self._checker.commit_acknowledged(partitions, index)
 
     def _read_offsets(self) -> Task[None]:
@@ -103,11 +104,14 @@ class SimMember(Process):
 
         acknowledged = dict(self._checker.acknowledged)
         with contextlib.suppress(MiniKafkaError):
-            self._checker.offsets_read((yield from self._request(read)), acknowledged)
+            self._checker.offsets_read((yield from self._request("read_offsets", read)), acknowledged)
 
-    def _request(self, serve: Callable[[SimBroker], Task[T]]) -> Task[T]:
+    def _change(self, record_type: str, data: Fields) -> Task[int]:
+        return send_change(self, self._cluster.any_broker(), record_type, data)
+
+    def _request(self, name: str, serve: Callable[[SimBroker], Task[T]]) -> Task[T]:
         broker = self._cluster.any_broker()
-        return self.call(broker, lambda: serve(broker), REQUEST_TIMEOUT)
+        return self.call(broker, Request(name, self._who), lambda: serve(broker), REQUEST_TIMEOUT)
 
     # These run at the broker
 

@@ -23,7 +23,7 @@ from broker.sim.check_metadata import MetadataChecker
 from broker.sim.check_records import Disk, RecordChecker
 from broker.sim.log import MemoryLog
 from broker.sim.partitions import Partitions
-from broker.sim.tasks import Process, Resume, Signal, Task, Wait
+from broker.sim.tasks import Process, Request, Resume, Signal, Task, Wait
 from raft import NotLeaderError, OutcomeUnknownError, RaftRecord, RaftStatus
 from raft.applier import announced_fields
 from raft.core import Output
@@ -39,11 +39,11 @@ REQUEST_TIMEOUT = 1.0  # real programs wait longer. Giving up early leaves more 
 class Cluster:
     """The machines, what lies between them, and the checkers that watch them."""
 
-    def __init__(self, world: World, size: int, timing: Timing, snapshot_every: int) -> None:
+    def __init__(self, world: World, size: int, timing: Timing, snapshot_every: int, network: Network) -> None:
         self.world = world
         self.timing = timing
         self.snapshot_every = snapshot_every
-        self.network = Network(world)
+        self.network = network
         self.voters = list(range(1, size + 1))
         self.raft_checker = SafetyChecker()
         self.metadata_checker = MetadataChecker(world)
@@ -169,7 +169,7 @@ class Machine:
             if not peer.broker.dead and peer.broker.backups.may_deliver(self.node_id, envelope):
                 peer.raft.receive(message)
 
-        self.cluster.network.send(self.node_id, to, deliver)
+        self.cluster.network.send(self.node_id, to, deliver, message)
 
 
 class SimBroker(Process):
@@ -287,7 +287,7 @@ class SimBroker(Process):
         def answer() -> Task[int]:
             return peer.controller_server.answer_task(operation, body, peer.now() + body["seconds"])
 
-        return self.request(peer, answer, min(deadline - self.now(), REQUEST_TIMEOUT))
+        return self.request(peer, Request(operation, body), answer, min(deadline - self.now(), REQUEST_TIMEOUT))
 
 
 @functools.cache

@@ -22,7 +22,7 @@ from broker.replication.replica_fetch import Answers, ReplicaFetch
 from broker.replication.replica_manager import ReplicaManager
 from broker.sim.check_records import Disk, RecordChecker, show
 from broker.sim.log import Batch, MemoryLog
-from broker.sim.tasks import Process, Signal, Task, ignoring_errors
+from broker.sim.tasks import Process, Request, Signal, Task, ignoring_errors
 from client.errors import MiniKafkaError
 from raft.sim import Violation, World
 from storage import StorageError
@@ -158,7 +158,8 @@ class Partitions:
 
     def _trace(self, event: Event) -> None:
         if "opened" not in event.facts:
-            self._world.say(f"at broker {self.process.address}, {event.text.partition('. Stop the broker')[0]}")
+            text = event.text.partition(". Stop the broker")[0]
+            self._world.report(event._replace(text=f"at broker {self.process.address}, {text}"))
 
     # Following
 
@@ -172,11 +173,12 @@ class Partitions:
                 continue
             peer = self._peer(leader)
             request = functools.partial(peer.answer_fetch, broker.address, index, asked)
+            about = Request("replica_fetch", {"asked": asked})
             if self._world.random.random() < (_ECHO_CHANCE if broker.network.duplication else 0):
                 echo = functools.partial(peer.process.spawn, request())  # it may come after we have died
-                self._world.after(self._world.random.uniform(0, _LATEST_ECHO), echo)
+                broker.network.carry(broker.address, leader, echo, about, self._world.random.uniform(0, _LATEST_ECHO))
             try:
-                answers = yield from broker.call(peer.process, request, self._timing.replica_lag)
+                answers = yield from broker.call(peer.process, about, request, self._timing.replica_lag)
             except MiniKafkaError:
                 yield broker.sleep(self._timing.heartbeat)
                 continue

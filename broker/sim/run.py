@@ -1,8 +1,9 @@
 """One seeded run: a cluster starts, clients work while faults strike, then all is healed and must work again."""
 
+import contextlib
 import logging
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from broker.config import Timing
 from broker.sim.check_metadata import GROUP
@@ -11,7 +12,7 @@ from broker.sim.clients import Clients
 from broker.sim.faults import LONG_RESTART_WAIT, Faults
 from broker.sim.members import SESSION_SECONDS, SimMember
 from broker.sim.node import Cluster
-from raft.sim import Violation, World
+from raft.sim import Network, Violation, World
 from raft.sim.run import Result, judge
 
 FAULT_SECONDS = 9.0
@@ -22,14 +23,19 @@ _SHAPES = [(1, 1), (2, 1), (3, 1), (2, 2), (3, 2), (3, 2), (3, 3)]  # replicas a
 
 def simulate(seed: int) -> Result:
     """Play one run. A broken rule, or any exception, is returned in the result and not raised."""
+    return Run(seed).result()
 
-    def silence(record: logging.LogRecord) -> bool:  # the trace says it all, and in simulated time
+
+@contextlib.contextmanager
+def silent_log() -> Iterator[None]:
+    """Keep the simulated brokers out of the program's log. The trace says it all, and in simulated time."""
+
+    def silence(record: logging.LogRecord) -> bool:
         return False
 
-    run = Run(seed)
     logging.getLogger("broker").addFilter(silence)
     try:
-        return judge(seed, run.world, run.play, f"python3 -m broker.sim --seed {seed}")
+        yield
     finally:
         logging.getLogger("broker").removeFilter(silence)
 
@@ -43,6 +49,8 @@ class Run:
     """Everything in one run. All chance comes from `world.random`, so the seed decides the whole of it."""
 
     def __init__(self, seed: int) -> None:
+        self.seed = seed
+        self.command = f"python3 -m broker.sim --seed {seed}"
         self.world = World(seed)
         choose = self.world.random.choice
         timing = Timing(
@@ -51,7 +59,8 @@ class Run:
             preferred_leader=choose([0.3, 1.5]),
             restart_wait=choose([0.7, LONG_RESTART_WAIT]),
         )
-        self.cluster = Cluster(self.world, choose([3] * 8 + [4, 5]), timing, snapshot_every=choose([8, 25, 1000]))
+        size, snapshot_every = choose([3] * 8 + [4, 5]), choose([8, 25, 1000])
+        self.cluster = Cluster(self.world, size, timing, snapshot_every, Network(self.world))
         self.clients = Clients(self.cluster)
         self.faults = Faults(self.cluster)
         self._all_members: list[SimMember] = []
@@ -62,6 +71,10 @@ class Run:
     def members(self) -> list[SimMember]:
         """Those that mean to stay in the group."""
         return [member for member in self._all_members if not member.leaving]
+
+    def result(self) -> Result:
+        with silent_log():
+            return judge(self.seed, self.world, self.play, self.command)
 
     def play(self) -> str:
         for machine in self.cluster.machines.values():

@@ -6,16 +6,30 @@ The broker's own tasks (see cluster/host.py) run here unchanged.
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from broker.cluster.host import Condition, T, Task
 from client.errors import MiniKafkaError
 from raft.sim import Network, World
 
-__all__ = ["Process", "Resume", "Signal", "T", "Task", "Wait", "ignoring_errors"]
+__all__ = ["Process", "Reply", "Request", "Resume", "Signal", "T", "Task", "Wait", "ignoring_errors"]
 
 Resume = Callable[[Any], None]  # takes the outcome of a wait. An exception is raised in the task, at its `yield`
 Wait = Callable[[Resume], None]  # arranges for the task to be resumed. Only the first outcome counts
+
+
+class Request(NamedTuple):
+    """What a call asks for. The server runs a function and reads none of this: it is for the viewer to show."""
+
+    name: str
+    body: dict[str, Any]
+
+
+class Reply(NamedTuple):
+    """What a call returned, or the error that it raised."""
+
+    request: Request
+    outcome: Any
 
 
 def ignoring_errors(task: Task[object]) -> Task[None]:
@@ -52,15 +66,15 @@ class Process:
         delay = seconds if up_to is None else self.world.random.uniform(seconds, up_to)
         return lambda resume: self.world.after(delay, lambda: resume(None))
 
-    def call(self, server: "Process", handle: Callable[[], Task[T]], timeout: float) -> Task[T]:
+    def call(self, server: "Process", about: Request, handle: Callable[[], Task[T]], timeout: float) -> Task[T]:
         """Have `server` run `handle`, and return or raise what it does. It may run twice, or after we have given up."""
         try:
-            result: T = yield self.request(server, handle, timeout)
+            result: T = yield self.request(server, about, handle, timeout)
         except ConnectionError:
             raise MiniKafkaError("CONNECTION_FAILED", f"no answer from node {server.address}") from None
         return result
 
-    def request(self, server: "Process", handle: Callable[[], Task[object]], timeout: float) -> Wait:
+    def request(self, server: "Process", about: Request, handle: Callable[[], Task[object]], timeout: float) -> Wait:
         """The wait behind `call`. If no answer comes, its outcome is ConnectionError."""
 
         def serve(resume: Resume) -> Task[None]:
@@ -68,13 +82,15 @@ class Process:
                 outcome = yield from handle()
             except MiniKafkaError as error:
                 outcome = error.detached()
-            self.network.send(server.address, self.address, lambda: resume(outcome))
+            self.network.send(server.address, self.address, lambda: resume(outcome), Reply(about, outcome))
 
         def send(resume: Resume) -> None:
             if server.dead:  # the connection is refused, which is quicker than silence
+                if self.world.watcher is not None:
+                    self.world.watcher.on_lost(self.address, server.address, about, f"node {server.address} is down")
                 self.network.send(server.address, self.address, lambda: resume(ConnectionError()))
             else:
-                self.network.send(self.address, server.address, lambda: server.spawn(serve(resume)))
+                self.network.send(self.address, server.address, lambda: server.spawn(serve(resume)), about)
             self.world.after(timeout, lambda: resume(ConnectionError()))
 
         return send

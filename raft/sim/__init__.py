@@ -10,7 +10,7 @@ There is one thread, one virtual clock and one random generator, so a seed repla
     run.py           one run of Raft alone: clients, healing, and the check for progress
     faults.py        what goes wrong during that run, and when
     describe.py      a message as one short line
-    command_line.py  --seed and --seeds, which the cluster's simulator has too
+    command_line.py  --seed, --seeds and --html, which the cluster's simulator has too
 
 Left out: threads, sockets and real files. RaftNode and RaftStore have tests of their own.
 """

@@ -6,16 +6,37 @@ import random
 import re
 import sys
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from raft.sim.run import Result
+from raft.viewer import Recording, last_messages, node_states, write_page
+
+Simulate = Callable[[int], Result]
+Record = Callable[[int], tuple[Result, Recording]]  # plays the very same run, more slowly
 
 
-def show(program: str, seed: int | None, simulate: Callable[[int], Result], more_options: str = "") -> int:
-    """Print one run's trace, beneath the command that replays it. Returns the exit status."""
-    seed = random.randrange(100_000) if seed is None else seed
+def show(options: argparse.Namespace, simulate: Simulate, record: Record, program: str, more_options: str = "") -> int:
+    """Print one run's trace, beneath the command that replays it, and write its page. Returns the exit status."""
+    seed = random.randrange(100_000) if options.seed is None else options.seed
+    command = f"{program} --seed {seed}{more_options}"
     result = simulate(seed)
-    print(f"{program} --seed {seed}{more_options}    (times are simulated seconds, and * marks a fault)")
-    print(*result.trace, result.report, sep="\n")
+    ending = [result.report]
+    if result.failure is not None or options.html is not None:
+        result, recording = record(seed)
+        if result.failure is not None:
+            ending = ["The last messages:", *last_messages(recording, 12, with_events=False)]
+            ending += ["Each node at the end:", *node_states(recording), f"BROKEN: {result.failure}"]
+        if options.html is None:
+            ending.append("To step through it, run the same command with --html run.html")
+        else:
+            try:
+                write_page(recording, options.html)
+            except OSError as error:
+                print(f"error: cannot write {options.html}: {error.strerror}", file=sys.stderr)
+                return 2
+            ending.append(f"To step through it, open {options.html.resolve().as_uri()}")
+    print(f"{command}    (times are simulated seconds, and * marks a fault)")
+    print(*result.trace, *ending, sep="\n")
     return 0 if result.failure is None else 1
 
 
@@ -44,12 +65,18 @@ def exit_status(run: Callable[[], int]) -> int:
         return 130
 
 
-def add_seed_options(parser: argparse.ArgumentParser) -> None:
+def parse_with_seed_options(parser: argparse.ArgumentParser, argv: list[str] | None) -> argparse.Namespace:
+    """Add --seed, --seeds and --html to a simulator's own options, and parse them all."""
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--seed", type=_seed_number, metavar="N", help="show this run (default: a random one)")
     which.add_argument(
         "--seeds", type=_seed_range, metavar="A-B", help="check these runs, and show only the first failure"
     )
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write the run as a page to step through")
+    options = parser.parse_args(argv)
+    if options.html is not None and options.seeds is not None:
+        parser.error("--html shows one run, so give --seed and not --seeds")
+    return options
 
 
 def _seed_number(text: str) -> int:

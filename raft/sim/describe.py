@@ -10,8 +10,16 @@ def describe_records(records: Sequence[RaftRecord]) -> str:
     return "[" + " ".join(f"{record.index}@{record.term}" for record in records) + "]"
 
 
+def describe_commit(node: int, first: int, last: int) -> str:
+    return f"node {node} commits " + (f"record {last}" if first == last else f"records {first}-{last}")
+
+
 def describe(to: int, message: Message) -> str:
-    return f"{message.sender}->{to} term {message.term}: {_body(message)}"
+    return f"{message.sender}->{to} {describe_content(message)}"
+
+
+def describe_content(message: Message) -> str:
+    return f"term {message.term}: {_body(message)}"
 
 
 def _body(message: Message) -> str:

@@ -17,8 +17,8 @@ from raft.errors import NotLeaderError, OutcomeUnknownError
 from raft.log import DurableState, RaftRecord, Snapshot
 from raft.messages import Message
 from raft.sim.checker import SafetyChecker
-from raft.sim.world import Action, World
-from raft.state import RaftLimits, RaftStatus, RaftTiming
+from raft.sim.world import Action, RaftTask, World
+from raft.state import RaftLimits, RaftState, RaftStatus, RaftTiming
 from storage.errors import StorageError
 
 Then = Callable[[Any], None]  # is given what RaftNode's method would return, or the exception that it would raise
@@ -62,7 +62,7 @@ class SimNode:
         self._send = send
         self._snapshot_every = snapshot_every
         self._on_turn = on_turn
-        self._inbox: list[tuple[Callable[[RaftCore], None], Future[Any] | None]] = []
+        self._inbox: list[tuple[RaftTask, Future[Any] | None]] = []
         self._turn: Iterator[None] | None = None  # the turn in progress
         self._unsynced: list[RaftRecord] = []  # appended to the file, and not yet safe
         self._status: RaftStatus | None = None
@@ -81,7 +81,11 @@ class SimNode:
         self._wake_later(self._world.now)
 
     def receive(self, message: Message) -> None:
-        self._put(lambda core: core.receive(message, self._world.now))
+        def handle(core: RaftCore) -> None:
+            core.receive(message, self._world.now)
+
+        watcher = self._world.watcher
+        self._put(handle if watcher is None else watcher.on_queued(handle))
 
     def propose(self, type: str, data: dict[str, Any], then: Then) -> None:
         caller = Proposal()
@@ -125,6 +129,15 @@ class SimNode:
         self.disk = DurableState()
         self._checker.wiped(self.node_id)
 
+    def fire_timer(self) -> None:
+        """Have the timer go off now: a leader's for its heartbeats, and any other node's for an election."""
+        assert self.core is not None
+        if self.core.state is RaftState.LEADER:
+            self.core.heartbeat_deadline = self._world.now
+        else:
+            self.core.election_deadline = self._world.now
+        self._wake_later(self._world.now)
+
     def pause(self) -> None:
         self.paused = True
 
@@ -142,7 +155,7 @@ class SimNode:
             caller.set_exception(NotLeaderError(None, "this Raft node is not running"))
         self._put(lambda core: begin(), caller)
 
-    def _put(self, task: Callable[[RaftCore], None], caller: Future[Any] | None = None) -> None:
+    def _put(self, task: RaftTask, caller: Future[Any] | None = None) -> None:
         if self.core is not None:
             self._inbox.append((task, caller))
             if self._turn is None:
@@ -190,9 +203,11 @@ class SimNode:
                     break
             self._unsynced = []
         self._callers.saved()
+        if self._world.watcher is not None:
+            self._world.watcher.on_saved(self.node_id)
         self._checker.turn_saved(core, output)
         for event in output.events:
-            self._world.say(event.text)
+            self._world.report(event)
         for to, message in output.messages:
             if writes and not self._survives_step(core):
                 return

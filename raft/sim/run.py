@@ -14,9 +14,10 @@ from raft.errors import NotLeaderError
 from raft.log import RaftRecord
 from raft.messages import Message
 from raft.sim.checker import SafetyChecker
+from raft.sim.describe import describe_commit
 from raft.sim.faults import Faults
 from raft.sim.node import SimNode
-from raft.sim.world import Network, Violation, World
+from raft.sim.world import Network, Violation, World, stamped
 from raft.state import RaftLimits, RaftState, RaftTiming
 from storage.errors import StorageError
 
@@ -51,27 +52,34 @@ class Digest:
 
 def simulate(seed: int, nodes: int = 3, rules: type[RaftCore] = RaftCore) -> Result:
     """Pass a subclass of RaftCore as `rules` to try a change to them."""
-    run = Run(seed, nodes, rules)
-    return judge(seed, run.world, run.play, f"python3 -m raft --seed {seed} --nodes {nodes}")
+    return Run(seed, nodes, rules).result()
 
 
 def judge(seed: int, world: World, play: Callable[[], str], replay: str) -> Result:
     """Call `play`, which returns its totals. A broken rule, or any exception, is returned and not raised."""
     try:
         return Result(world.trace, None, f"seed {seed}: every rule held; {play()}")
-    except Violation as error:
-        failure = error
     except Exception as error:
-        failure = Violation("No Exceptions", repr(error))
-        failure.__cause__ = error
+        failure = as_violation(error)
     report = [f"BROKEN: {failure}", "The last steps:", *world.trace[-25:], f"Replay with: {replay}"]
     return Result(world.trace, failure, "\n".join(report))
+
+
+def as_violation(error: Exception) -> Violation:
+    """Any exception that comes out of the rules breaks a rule too."""
+    if isinstance(error, Violation):
+        return error
+    failure = Violation("No Exceptions", repr(error))
+    failure.__cause__ = error
+    return failure
 
 
 class Run:
     """One seed's cluster, faults and clients. It checks what clients see; SafetyChecker checks the nodes."""
 
     def __init__(self, seed: int, nodes: int, rules: type[RaftCore]) -> None:
+        self.seed = seed
+        self.command = f"python3 -m raft --seed {seed} --nodes {nodes}"
         self.world = World(seed)
         self.network = Network(self.world)
         self.checker = SafetyChecker()
@@ -104,6 +112,9 @@ class Run:
         }
         self.faults = Faults(self.world, self.network, self.nodes)
 
+    def result(self) -> Result:
+        return judge(self.seed, self.world, self.play, self.command)
+
     def play(self) -> str:
         for node in self.nodes.values():
             node.start()
@@ -122,7 +133,7 @@ class Run:
         return f"records committed: {records}, leaders: {len(self.checker.leaders)}, reads checked: {self.reads}"
 
     def _send(self, to: int, message: Message) -> None:
-        self.network.send(message.sender, to, lambda: self.nodes[to].receive(message))
+        self.network.send(message.sender, to, lambda: self.nodes[to].receive(message), message)
 
     def _on_turn(self, node: int, output: Output) -> None:
         core = self.nodes[node].core
@@ -135,10 +146,11 @@ class Run:
 
     def _say_committed(self, node: int, first: int, last: int) -> None:
         """Commits with nothing else between them share one line."""
-        if self._commit_line[:2] == (len(self.world.trace), node):
-            self.world.trace.pop()
+        follows_another = self._commit_line[:2] == (len(self.world.trace), node)
+        self.world.say(describe_commit(node, first, last))
+        if follows_another:
             first = self._commit_line[2]
-        self.world.say(f"node {node} commits " + (f"record {last}" if first == last else f"records {first}-{last}"))
+            self.world.trace[-2:] = [stamped(self.world.now, describe_commit(node, first, last))]
         self._commit_line = (len(self.world.trace), node, first)
 
     # The clients.

@@ -94,7 +94,9 @@ def test_a_failure_prints_the_rule_a_short_trace_and_the_command_that_replays_it
     first, *_, last = report.splitlines()
     assert first.startswith("BROKEN: Acknowledged Records: ") and 5 < report.count("\n") < 30
     assert command_line.main(last.removeprefix("Replay with: python3 -m broker.sim").split()) == 1
-    assert capsys.readouterr().out.endswith(report)
+    replay = capsys.readouterr().out
+    assert "\n".join(report.splitlines()[2:-1]) + "\nThe last messages:" in replay
+    assert replay.count(first) == 1
 
 
 def test_an_exception_in_the_rules_is_a_failure_like_any_other(monkeypatch):
