@@ -1,4 +1,4 @@
-"""`python3 -m broker` runs one broker, and `python3 -m broker cluster` runs several."""
+"""`python3 -m broker` runs one broker, `python3 -m broker cluster` runs several, and `playground` simulates some."""
 
 import gc
 import sys
@@ -17,6 +17,10 @@ def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     if arguments[:1] == ["cluster"]:
         return launcher.main(arguments[1:])
+    if arguments[:1] == ["playground"]:
+        from broker.playground import command_line  # here, so that a real broker never loads the simulators
+
+        return command_line.main(arguments[1:])
     parser = make_parser()
     output = parser.output = Output("--json-events" in arguments)  # before parsing, so that its errors are events too
     options, unknown = parser.parse_known_args(arguments)

@@ -42,10 +42,10 @@ def test_the_rules_hold_no_thread_socket_file_or_clock():
     assert [(path, name) for path in rules for name in imports(path) if name in forbidden] == []
 
 
-def test_only_the_server_imports_the_dashboard():
+def test_only_the_two_servers_import_the_dashboard():
     outside = [path for path in (ROOT / "broker").rglob("*.py") if ROOT / "broker/dashboard" not in path.parents]
     importers = {path for path in outside if any(name.startswith("broker.dashboard") for name in imports(path))}
-    assert importers == {ROOT / "broker/server.py"}
+    assert importers == {ROOT / "broker/server.py", ROOT / "broker/playground/server.py"}
 
 
 def test_every_released_name_is_still_public():
@@ -104,7 +104,9 @@ def test_once_installed_it_runs_outside_the_checkout(tmp_path, source, monkeypat
         broker.communicate(timeout=30)
     assert broker.returncode == 0
     assert "hello" in run(programs / "minikafka-storage", "dump", "kafka-data", cwd=elsewhere)
-    assert "leader" in run(programs / "minikafka-raft", "--seed", "1", cwd=elsewhere)
+    assert "leader" in run(programs / "minikafka-raft", "--seed", "1", "--html", "run.html", cwd=elsewhere)
+    run(programs / "minikafka-broker", "playground", "figure-8", "--html", "story.html", cwd=elsewhere)
+    assert all("importmap" in (elsewhere / page).read_text(encoding="utf-8") for page in ("run.html", "story.html"))
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from labkit.catalog import MANIFEST, ROOT, KitError, Lab
 from labkit.catalog import PACKAGES as PACKAGES
 from labkit.catalog import Files as Files
 
-_CODE = (".py", ".typed", ".html", ".css", ".js", ".svg")
+_CODE = (".py", ".typed", ".html", ".css", ".js", ".svg", ".txt")
 _PAGES = (".md", ".png", ".svg")
 _FOR_INSTRUCTORS = ("docs/course.md", "docs/exercises.md", "docs/grading.md", "docs/writing-labs.md")
 
