@@ -25,11 +25,14 @@ def check(points: int, *, seeds: int = 0) -> Callable[[Function], Function]:
 class Trial:
     """One run of one check."""
 
-    def __init__(self, seed: int | None, scratch: Path) -> None:
+    def __init__(self, seed: int | None, scratch: Path, page: Path | None = None) -> None:
         self.seed = seed
         self.random = random.Random(seed or 0)
         self.trace: list[str] = []
         self.timeout = 0.0  # the --timeout in seconds, for a check that waits for another process
+        self.page = page  # where to write a failed run as a page; None while grading
+        self.findings: list[str] = []  # shown after the problem, if the check fails
+        self.failure: Broken | None = None  # one that is known already, while the check gathers its findings
         self._scratch = scratch
 
     def say(self, line: str) -> None:

@@ -13,10 +13,12 @@ import traceback
 from pathlib import Path
 from typing import Any, TextIO
 
+from labkit.catalog import ROOT, in_starter
 from labkit.trial import Broken, Trial
 
 _MOST_BYTES = 512 << 20  # of memory, and in one file, for an endless loop. Gradescope ends a run that takes 768 MB
 _MOST_STEPS = 2000
+_MOST_FINDINGS = 50
 
 
 class Worker:
@@ -35,21 +37,28 @@ class Worker:
             self.trial = Trial(None, Path(self.job["scratch"]))
             self.functions = self.functions or runpy.run_path(self.job["checks"])
             for seed in seeds:
-                self.trial = Trial(seed, Path(self.job["scratch"]))
+                self.trial = Trial(seed, Path(self.job["scratch"]), self.page_of(name))
                 self.trial.timeout = self.job["timeout"]
                 self.functions[name](self.trial)
         except BaseException as error:  # SystemExit too: leaving early is no way to pass
-            verdict, detail = self.explain(error)
+            verdict, detail = self.explain(self.trial.failure or error)
         watchdog.cancel()
         with self.reporting:
             self.report(verdict, detail)
+
+    def page_of(self, check: str) -> Path | None:
+        """Pages go beside the code of whoever runs the checks. Work that is being graded is somebody else's."""
+        if not in_starter() and Path(self.job["tree"]) != ROOT:
+            return None
+        return ROOT / "failed-runs" / f"{Path(self.job['checks']).parent.name}-{check}.html"
 
     def give_up(self, seconds: float) -> None:
         """A thread cannot be stopped, so say where it is, and leave the other checks to a new process."""
         with self.reporting:
             stacks = [traceback.extract_stack(frame) for frame in sys._current_frames().values()]
             where = self.where(max(stacks, key=lambda stack: len(self.own_frames(stack))))
-            self.report("failed", f"no result after {seconds:g} s. Is there an endless loop?{where}", last=True)
+            too_slow = Broken(f"no result after {seconds:g} s. Is there an endless loop?{where}")
+            self.report(*self.explain(self.trial.failure or too_slow), last=True)
             os._exit(1)
 
     def explain(self, error: BaseException) -> tuple[str, str]:
@@ -81,6 +90,8 @@ class Worker:
     def report(self, verdict: str, detail: str, last: bool = False) -> None:
         trace = [line[:400] for line in self.trial.trace[-_MOST_STEPS:]]
         detail = detail.replace(self.job["scratch"] + os.sep, "")[:2000]
+        if verdict == "failed":
+            detail += "".join(f"\n{line[:400]}" for line in self.trial.findings[:_MOST_FINDINGS])
         result = {"verdict": verdict, "detail": detail, "trace": trace, "seed": self.trial.seed, "last": last}
         print(json.dumps(result), file=self.channel, flush=True)
 
