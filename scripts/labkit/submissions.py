@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from labkit import outside, tree
-from labkit.catalog import MANIFEST, PACKAGES, Files, Lab
+from labkit.catalog import MANIFEST, PACKAGES, Files, Lab, all_labs
 from labkit.grading.archives import File, gather
 from labkit.lending import NOT_THE_STUDENTS
 from labkit.tree import Unusable
@@ -98,6 +98,8 @@ class Submission:
     def _choose(self, wanted: str, lab: Lab, blank: bytes, notes: list[str]) -> File:
         copies = self._ending_in(wanted)
         copies += [file for file in self._files if file not in copies and self._is_stray_copy(file, wanted, blank)]
+        if not copies and lab.from_outside:
+            copies = self._only_file_like(wanted)
         if not copies:
             raise Unusable("is missing")
         for file in [file for file in copies if self._came_solved(file, wanted, lab)]:
@@ -151,6 +153,14 @@ class Submission:
             data = _read(file).replace(b"\0", b"")  # UTF-16 has a zero beside each letter
             return len(given & set(_DEFINITION.findall(data))) > len(given) * 2 / 3
         return False
+
+    def _only_file_like(self, wanted: str) -> list[File]:
+        """A program of the student's own may share neither name nor code with its skeleton, and yet be all there is."""
+        of_labs = {name for lab in all_labs() for name in lab.files}
+        files = [file for file in self._files if file.name.lower().endswith(PurePosixPath(wanted).suffix)]
+        if len(files) != 1 or self._is_the_projects(files[0]) or _original_name(files[0]) in of_labs:
+            return []
+        return files
 
     def _is_the_projects(self, file: File) -> bool:
         parts = file.name.split("/")

@@ -113,6 +113,13 @@ def test_the_later_upload_to_canvas_is_graded_and_a_folder_that_the_instructor_a
     assert version_graded() == b"by_email = 1"
 
 
+@pytest.mark.parametrize(("names", "count"), [(["mine.py", "notes.txt"], 1), (["a.py", "b.py"], 0)])
+def test_a_program_by_any_name_is_graded_if_it_is_the_only_one(names, count, tmp_path):
+    starter.write(dict.fromkeys(names, b"x = 1"), tmp_path)
+    (files, _), _, _ = look_in(tmp_path, lab_named("orders"))
+    assert list(files.values()) == [b"x = 1"] * count
+
+
 def test_a_finished_copy_comes_before_one_that_is_half_done_or_broken(tmp_path):
     copies = {HASH: BLANK[HASH] + b"x = 1", "partitioner.py": b"def (", "backup/partitioner.py": RIGHT[HASH]}
     files, notes = found_in(tmp_path, copies)
