@@ -6,7 +6,7 @@
     gradebook.py    the roster with a column of grades, in the form that its LMS reads
     assignment.py   the options and the closing files that every kind of grading shares
 
-Those know nothing of labs, and serve the project too. These two are the command `grade` for labs:
+Those know nothing of labs, and serve the project and the exercises too. These two are the command `grade` for labs:
 
     batch.py        running many students' checks at once, and not running any twice
     command.py      the command itself
