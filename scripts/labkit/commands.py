@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from labkit import outside, report, starter, student, unwritten
+from labkit import report, starter, student, unwritten
 from labkit.catalog import ROOT, Check, KitError, Lab, all_labs, in_starter, labs_named
 from labkit.grading import command as grade_command
 from labkit.project import commands as project
@@ -50,7 +50,7 @@ def start(options: argparse.Namespace) -> int:
     labs = labs_named(options.labs)
     files = starter.starter_files(labs, options.solution, borrow=not options.no_borrow)
     starter.write_starter(files, options.directory)
-    print(f"The starter is in {options.directory}. Go there, and read {', '.join(lab.handout for lab in labs)}")
+    print(f"The starter is in {options.directory}. Go there, and read {'README.md' if labs[1:] else labs[0].handout}")
     if any(lab.files for lab in labs):
         print("To see what works so far, run this there: python3 scripts/lab.py check")
     if unwritten.CODE in files:
@@ -69,19 +69,25 @@ def check(options: argparse.Namespace) -> int:
         raise KitError(f"there is no check {options.only!r}; choose from {names}")
     if not in_starter():
         print("This is the reference, not a starter. To check your own work, run this command in your starter.\n")
-    else:
-        outside.save_broker_data(labs, ROOT)
     settings = Settings(options.timeout, options.seeds, show_output=options.only is not None)
     workspace = Workspace(ROOT, all_labs()) if in_starter() else None
     status = 0
-    for place, (lab, checks) in enumerate(plan for plan in plans if plan[1]):
+    scores: list[list[object]] = []
+    for lab, checks in plans:
+        if not checks:
+            continue
+        if scores:
+            print()
         if workspace is None:
             results, notes, advice = _check_reference(lab, checks, settings)
         else:
             results, notes, advice = student.check_lab(workspace, lab, checks, settings)
         description = report.describe_lab(lab, results, notes, whole_trace=options.only is not None)
-        print("\n" * bool(place) + "\n".join([description, *advice]))
+        print("\n".join([description, *advice]))
+        scores.append([lab.number, lab.name, "{}/{}".format(*report.score(results))])
         status |= any(result.verdict != "passed" for result in results)
+    if len(scores) > 1:
+        print(f"\n{report.table(scores)}\nTo check one lab alone, name it: python3 scripts/lab.py check LAB")
     for note in workspace.edits_that_do_not_count() if workspace else ():
         print(f"\nNote: {note}")
     return status

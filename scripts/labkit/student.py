@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from labkit import tree, unwritten
-from labkit.catalog import ROOT, Check, Lab
+from labkit import outside, tree, unwritten
+from labkit.catalog import ROOT, Check, KitError, Lab
 from labkit.runner import Result, Settings
 from labkit.workspace import Workspace
 
@@ -23,10 +23,14 @@ class Checked(NamedTuple):
 
 def check_lab(workspace: Workspace, lab: Lab, checks: Sequence[Check], settings: Settings) -> Checked:
     """Check the student's work as the grader will, and note whether the broker may now run it."""
+    advice = []
+    try:
+        outside.save_broker_data([lab], ROOT)
+    except KitError as error:  # which must not keep the other labs from being checked
+        advice.append(f"This score is for the copy that you had already: {error}.")
     work = workspace.work_on(lab)
     results = tree.check_files(lab, work.files, workspace.code_around(lab), checks, settings)
     passed = all(result.verdict == "passed" for result in results)
-    advice = []
     if not passed and (others := workspace.stand_ins(lab)):
         advice.append(
             f"This starter borrows nothing, so these checks ran on your own code for the other labs too "

@@ -102,7 +102,9 @@ def test_a_starter_of_several_labs_lists_and_checks_those_and_makes_no_starters(
     folder = tmp_path / "my lab é"
     assert lab_py("start", "08,labs/09-replication/", folder).returncode == 0
     assert re.findall(r"^\d+ +(\w+)", lab_py("list", cwd=folder).stdout, re.MULTILINE) == ["election", "replication"]
-    assert lab_py("check", cwd=folder).stdout.count("Score: 0/100\nNothing is broken") == 2
+    said = lab_py("check", cwd=folder).stdout
+    assert said.count("Score: 0/100\nNothing is broken") == 2
+    assert "\n8  election     0/100\n9  replication  0/100\n" in said
     assert "this is a starter" in lab_py("start", "election", tmp_path / "other", cwd=folder).stderr
 
 

@@ -4,10 +4,12 @@ The term here is short. For the whole of it, which takes some minutes, set TERM_
 """
 
 import os
+import re
 
 import pytest
 from labkit import starter
-from labkit.catalog import labs_named
+from labkit.catalog import ROOT, labs_named
+from labkit.exercises.kinds import KINDS
 
 from broker.cli import local_cluster
 from tests.labs.kit import (
@@ -25,6 +27,7 @@ from tests.labs.test_handouts import follow
 from tests.support import sessions
 
 TERM = os.environ.get("TERM_LABS", "3,5")
+STAGES = ROOT / "labs" / "project" / "stages"
 
 
 def a_wrong_solution(lab):
@@ -62,3 +65,14 @@ def test_each_weeks_lab_can_be_done_whatever_became_of_the_earlier_ones(writes_w
             assert borrowed_labs(said) == still_borrowed
             talker.ok(f"CREATE_TOPIC week-{lab.number}")
             talker.ok(f"PRODUCE week-{lab.number} auto key=ann done")
+
+
+def test_the_syllabus_has_fourteen_weeks_with_every_story_every_sheet_and_each_stage_of_the_project_in_order():
+    page = (ROOT / "docs" / "course.md").read_text(encoding="utf-8")
+    rows = [line.split("|")[1:-1] for line in page.splitlines() if re.match(r"\| \d+ \|", line)]
+    weeks, *_, stories, sheets, stages = (" ".join(column) for column in zip(*rows))
+    assert weeks.split() == [str(week) for week in range(1, 15)]
+    assert set(re.findall("`(.*?)`", stories)) == {path.stem for path in ROOT.glob("broker/playground/stories/*.txt")}
+    assert set(re.findall("`(.*?)`", sheets)) == {*KINDS, "all"}
+    spans = [range(int(first), int(last or first) + 1) for first, last in re.findall(r"(\d+)(?:-(\d+))?", stages)]
+    assert [number for span in spans for number in span] == list(range(1, len(list(STAGES.glob("*.md"))) + 1))
