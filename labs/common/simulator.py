@@ -9,7 +9,7 @@ from unittest import mock
 
 from labkit import Broken
 
-_MOST_LINES = 300
+_MOST_LINES = 2000  # as many as `check --only` shows
 
 
 def simulated_raft(t, nodes):

@@ -79,7 +79,8 @@ def test_a_failure_names_its_rule_shows_steps_and_is_replayed_by_its_command(tmp
     make_starter(tmp_path, "election", "votes_twice")
     last_failure = lab_py("check", cwd=tmp_path).stdout.split("FAILED the_cluster_survives_the_simulator\n")[1]
     lines = [line.strip() for line in last_failure.split("\n\n")[0].splitlines()]
-    rule, heading, *steps, problem, replay = lines
+    rule, heading, *steps, problem = lines[: lines.index("Each node at the end:")]
+    replay = lines[-1]
     assert rule.startswith("Rule: Under crashes") and heading.endswith("teps:") and 0 < len(steps) <= 12
     assert problem.startswith("Problem: Election Safety: ") and "--seeds" in replay
     again = lab_py(*replay.removeprefix("Replay: python3 scripts/lab.py").split(), cwd=tmp_path)
