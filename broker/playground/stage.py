@@ -174,7 +174,8 @@ class Stage(abc.ABC):
         others = [other for other in others if other != node]
         if not others:
             raise StoryError(f"there is no other {self.noun} to cut it off from")
-        self.fault(f"{self.noun} {node} is cut off from {' and '.join(map(str, others))}")
+        whom = f"{self.noun} {others[0]}" if len(others) == 1 else "the others"
+        self.fault(f"{self.noun} {node} is cut off from {whom}")
         self.network.cut([node], others, both_ways=True)
 
     def on_heal(self, given: Arguments) -> None:

@@ -98,7 +98,9 @@ function handling(view, message) {
 
 function nodeDetails(view) {
   const node = view.run.nodesAt(view.at).find((each) => each.id === view.node);
-  return view.run.logsOf(node, view.logName).map((log) => {
+  const [first, ...replicas] = view.run.logsOf(node, view.logName);
+  const logs = first ? [...replicas, first] : []; // in a cluster, Raft's long records would bury the partitions
+  return logs.map((log) => {
     const cells = view.run.cellsOf(log).map((cell, place) => {
       return h("li", {}, drawCell(cell, log.first + place < log.committedEnd), visible(cell.text));
     });

@@ -121,7 +121,7 @@ function arrow(view, frame, message) {
   const barb = (turn) => `${x2 - size * Math.cos(angle + turn)} ${y2 - size * Math.sin(angle + turn)}`;
   const cross = `M${x2 - size / 2} ${y2 - size / 2}l${size} ${size}m0 ${-size}l${-size} ${size}`;
   const end = message.lost && !isUnderway ? cross : `M${barb(0.4)}L${x2} ${y2}L${barb(-0.4)}`;
-  const looks = `${lookOf(view, message)} ${isUnderway ? "underway" : ""}`;
+  const looks = `${lookOf(view, message)} ${isUnderway ? "underway" : ""} ${isUnderway && isOld ? "straggling" : ""}`;
   const shaft = `M${x1} ${y1}L${x2} ${y2}`;
   return [
     h("path.arrow.shaft", { key: `shaft ${message.id}`, class: looks, d: shaft }),

@@ -7,7 +7,7 @@ import { CLIENT, RAFT_LOG } from "./run.js";
 const ROLE_MARKS = { leader: "★", candidate: "▲", "pre-candidate": "△", follower: "●", down: "✕" };
 const ERA_COLOURS = 5;
 // How a log is laid out, and for how many cells that leaves room.
-const CELLS = { large: 5, alone: 6, roomy: 5, crowded: 3 };
+const CELLS = { large: 5, alone: 6, roomy: 4, crowded: 3 };
 
 export function nodeCards(view) {
   const { run, at } = view;
