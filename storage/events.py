@@ -33,7 +33,8 @@ class Event(NamedTuple):
     """One thing that has happened.
 
     The fact `index` is reserved for an event that comes from applying a Raft record, and is that record's index. Every
-    broker applies the record and emits the same events, and by the index the launcher shows them only once.
+    broker applies the record and emits the same events, and by the index the launcher shows them only once. The
+    fact `time` is then when the controller wrote the record, in epoch milliseconds, or None if the record does not say.
     """
 
     kind: EventKind

@@ -34,7 +34,7 @@ class MetadataCache:
         self._on_applied(self.metadata)
         events = self.metadata.events if self.announce else []
         for event in events[:_MOST_EVENTS]:
-            self._events.emit(event)
+            self._events.emit(event._replace(facts={**event.facts, "time": record.data.get("time")}))
         if len(events) > _MOST_EVENTS:
             text = f"and {len(events) - _MOST_EVENTS} more changes like these"
             self._events.info(EventKind.NOTE, text, index=record.index)

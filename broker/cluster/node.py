@@ -122,7 +122,8 @@ class ClusterNode:
         return self.raft.read_index(remaining(deadline))
 
     def propose(self, record_type: str, data: Fields, deadline: float) -> tuple[int, object]:
-        return self.raft.propose(record_type, data, remaining(deadline))
+        """The record says when it was written, for people: a node that is cut off now will apply it much later."""
+        return self.raft.propose(record_type, {**data, "time": time.time_ns() // 1_000_000}, remaining(deadline))
 
     def ask_controller(self, node: int, operation: str, body: Fields, deadline: float, give_up: Condition) -> int:
         return int(self.peers.ask(node, operation, body, deadline, give_up)["index"])

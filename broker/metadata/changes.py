@@ -207,4 +207,4 @@ def _update(metadata: ClusterMetadata, topic: Topic, number: int, new: Partition
         )
     if new.isr != old.isr:
         text = f"{name}: the in-sync replicas are now {list(new.isr)}, and were {list(old.isr)}"
-        metadata.add_event(EventKind.ISR, text, partition=name, isr=new.isr)
+        metadata.add_event(EventKind.ISR, text, partition=name, isr=new.isr, old_isr=old.isr)
