@@ -162,7 +162,7 @@ class KafkaRequestHandler(socketserver.BaseRequestHandler):
                         parts.append(self._codec.encode(getattr(request, "correlation", 0), answer))
         data = b"".join(parts)
         self.request.sendall(data)
-        if self._session.peer is None:
+        if self._session.is_client:
             now = time.monotonic()
             errors = sum(isinstance(answer, MiniKafkaError) for answer in answers)
             # Long polls wait on purpose, so they are left out of the latency figures.

@@ -66,7 +66,8 @@ class Api:
             "/healthz": Route("GET", self._health, needs_token=False),
             "/metrics": Route("GET", lambda given: Response(metrics.render(broker).encode(), metrics.CONTENT_TYPE)),
             "/api/state": Route("GET", self._state, Window._fields),
-            "/api/records": Route("GET", self._records, (*replica, "offset", "limit")),
+            "/api/records": Route("GET", self._records, (*replica, "offset", "before", "limit")),
+            "/api/search": Route("GET", self._search, (*replica, "key", "offset", "limit")),
             "/api/location": Route("GET", self._location, (*replica, "offset")),
             "/api/segments": Route("GET", partial(self._ask_replica, "segments"), replica),
             "/api/command": Route("POST", self._command, ("line",)),
@@ -107,12 +108,21 @@ class Api:
             return self._recent[window][1]
 
     def _records(self, given: Fields) -> Response:
-        return self._ask_replica("records", given, offset=_number(given, "offset"), limit=_limit(given, 20))
+        if "offset" in given and "before" in given:
+            raise bad_request("give offset to read on from there, or before to read up to there, but not both")
+        where = {"offset": _number(given, "offset"), "before": _number(given, "before")}
+        return self._ask_replica("records", given, **where, limit=_limit(given, 20))
+
+    def _search(self, given: Fields) -> Response:
+        if "key" not in given:
+            raise bad_request("key is missing; add key=alice, or whichever you mean")
+        offset = _number(given, "offset") or 0
+        return self._ask_replica("search", given, key=given["key"], offset=offset, limit=_limit(given, 20))
 
     def _location(self, given: Fields) -> Response:
         return self._ask_replica("location", given, offset=_required(given, "offset"))
 
-    def _ask_replica(self, operation: str, given: Fields, **more: int | None) -> Response:
+    def _ask_replica(self, operation: str, given: Fields, **more: object) -> Response:
         """Run a peer operation at the node that `given` names, or else at the partition's leader."""
         number = _required(given, "partition")
         node = _number(given, "node_id")

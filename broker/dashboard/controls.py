@@ -4,11 +4,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from broker.broker import KafkaBroker
+from broker.dashboard.operator_link import ask_as_operator
+from broker.dashboard.state import next_owners
 from broker.handlers import dispatch
 from broker.handlers.registry import PendingWrite
 from broker.handlers.session import Session
 from broker.metadata.model import Fields
-from client.cluster.connection import Connection
 from client.commands import KafkaCommand
 from client.errors import MiniKafkaError, bad_request
 from client.protocol.messages import BadRequest, Reply, Request
@@ -30,10 +31,9 @@ def run_command(broker: KafkaBroker, line: str) -> Fields:
     codec = TextCodec(broker.config.max_request_bytes)
     codec.feed(data)
     parsed = codec.next_event()
-    note = None  # what the console did otherwise than netcat would
+    notes: list[str] = []
     if isinstance(parsed, Request):
-        note = _fit_to_console(parsed)
-        outcome = _run(broker, parsed)
+        outcome, notes = _run_without_connection(broker, parsed)
     elif isinstance(parsed, BadRequest):
         outcome = parsed.error
     else:
@@ -45,23 +45,45 @@ def run_command(broker: KafkaBroker, line: str) -> Fields:
     is_long_poll = isinstance(parsed, Request) and parsed.args.get("wait_ms")
     broker.metrics.count_replies(1, failed, len(data), len(reply), None if is_long_poll else time.monotonic() - began)
     if len(reply) > _LONGEST_REPLY:
-        note = f"The reply has {len(reply)} bytes, and only its beginning is shown."
-    return {"ok": not failed, "reply": reply[:_LONGEST_REPLY].decode(errors="ignore"), "note": note}
+        notes.append(f"The reply has {len(reply)} bytes, and only its beginning is shown.")
+    return {"ok": not failed, "reply": reply[:_LONGEST_REPLY].decode(errors="ignore"), "note": " ".join(notes) or None}
 
 
-def _fit_to_console(request: Request) -> str | None:
-    """The console keeps no connection from one line to the next. Returns what was changed for that, if anything."""
+def _run_without_connection(broker: KafkaBroker, request: Request) -> tuple[Reply | MiniKafkaError, list[str]]:
+    """The console keeps no connection from one line to the next. The notes say what was changed for that, and what a
+    member has to wait for."""
     args = request.args
-    if request.command is KafkaCommand.JOIN_GROUP and args["session_ms"] is None:  # or it would leave at once
+    notes = []
+    needs_session = request.command is KafkaCommand.JOIN_GROUP and args["session_ms"] is None
+    if needs_session:  # or the member would leave at once
         args["session_ms"] = _MEMBER_SESSION_MS
-        return (
+    if args.get("wait_ms", 0) > _LONGEST_WAIT_MS:
+        args["wait_ms"] = _LONGEST_WAIT_MS
+        notes.append(f"The console waits at most {_LONGEST_WAIT_MS} ms.")
+
+    outcome = _run(broker, request)
+    if isinstance(outcome, Reply) and outcome.fields.get("pending"):
+        notes += _who_is_waited_for(broker, args["group"], args["member"])
+    if isinstance(outcome, Reply) and needs_session:
+        notes.append(
             f"The console keeps no connection, so {args['member']} joined with session_ms={_MEMBER_SESSION_MS}. "
             f"Add member={args['member']} when you commit."
         )
-    if args.get("wait_ms", 0) > _LONGEST_WAIT_MS:
-        args["wait_ms"] = _LONGEST_WAIT_MS
-        return f"The console waits at most {_LONGEST_WAIT_MS} ms."
-    return None
+    return outcome, notes
+
+
+def _who_is_waited_for(broker: KafkaBroker, group_name: str, member: str) -> list[str]:
+    """A program sends heartbeats by itself. A member that was typed in does not, and so holds up the one after it."""
+    with broker.metadata_cache.changed:
+        group = broker.metadata.groups.get(group_name)
+        if group is None:  # deleted a moment ago
+            return []
+        waiting = next_owners(group)
+        owners = {owner for partition, owner in group.owners().items() if waiting.get(partition) == member}
+    return [
+        f"{member} waits for {owner}, who lets go at the next HEARTBEAT {group_name} {owner}."
+        for owner in sorted(owners)
+    ]
 
 
 def _run(broker: KafkaBroker, request: Request) -> Reply | MiniKafkaError:
@@ -98,19 +120,19 @@ def _check_enabled(broker: KafkaBroker) -> None:
 
 
 def _send_fault(broker: KafkaBroker, node: int, action: str, argument: str | None) -> Fields:
-    """Have `node` run a FAULT command. It travels in a greeting, on a connection of its own that no cut stops."""
+    """Have `node` run a FAULT command. No cut stops the order."""
     problem = None
     try:
         if node == broker.config.node_id:
             broker.faults.apply(action, argument)
         else:
-            greeting = {**broker.identity.greeting(node), "fault": {"action": action, "argument": argument}}
-            with Connection(*broker.config.peers[node], protocol="binary", timeout=_FAULT_TIMEOUT) as connection:
-                connection.call(KafkaCommand.PEER_HELLO, body=greeting)
+            ask_as_operator(broker, node, {"action": action, "argument": argument}, _FAULT_TIMEOUT)
             what = "cut all its links" if action == "cut" else "heal its links"
             broker.events.info(EventKind.FAULT, f"fault: told node {node} to {what}", node=node, action=action)
     except MiniKafkaError as error:
         problem = error.message
+    except ConnectionRefusedError:
+        problem = "it is not running"
     except OSError:
         problem = "it does not answer; is it running?"
     return {"node_id": node, "done": problem is None, "problem": problem}

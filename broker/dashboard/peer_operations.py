@@ -13,6 +13,7 @@ def register_peer_operations(broker: KafkaBroker) -> None:
     broker.peer_operations.update(
         view=partial(view.own_view, broker),
         records=partial(records.read_records, broker),
+        search=partial(records.search_records, broker),
         location=partial(records.locate_record, broker),
         segments=partial(records.list_segments, broker),
     )

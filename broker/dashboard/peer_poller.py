@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from broker.broker import KafkaBroker
+from broker.dashboard.operator_link import ask_as_operator
 from broker.dashboard.peer_operations import ask_node
 from broker.dashboard.view import own_view
 from broker.metadata.model import Fields
@@ -15,7 +16,12 @@ from client.errors import MiniKafkaError
 
 _WAIT = 0.25  # for a peer that answered in time before. A later answer is kept for the next poll.
 _CURRENT = 1.5  # an older answer no longer shows that the peer can be reached
+_PROBE = 2.5  # Windows takes two seconds to report that nothing listens on a port
 _REMEMBER = 2.0  # how long a partition counts as being on somebody's screen
+
+NOT_RUNNING = "it is not running"
+LINK_CUT = "the link to it is cut"
+_SILENT = "it does not answer"
 
 
 class Answer(NamedTuple):
@@ -24,6 +30,8 @@ class Answer(NamedTuple):
     view: Fields | None
     age: float
     trouble: str | None
+    running: bool | None = None  # None if there is no telling, as when it is frozen or its machine is off
+    faults: Fields | None = None  # those in force there now, if it is running
 
 
 @dataclass
@@ -31,9 +39,12 @@ class _Peer:
     """What the poller remembers of one peer. It is read and changed under the poller's lock."""
 
     view: Fields | None = None
+    asked_at: float = -math.inf  # when `view` was asked for, so it is no older than that
     heard_at: float = -math.inf  # when `view` arrived
     ended_at: float = -math.inf  # when the last request ended, with or without an answer
     trouble: str | None = None  # why the last request failed
+    running: bool | None = None  # these two are as in Answer
+    faults: Fields | None = None
     asking: bool = False  # a request is in flight
     slow: bool = False  # the last request took longer than a poll waits
 
@@ -59,7 +70,7 @@ class PeerPoller:
         recent = {key: asked_at for key, asked_at in self._shown.items() if now - asked_at < _REMEMBER}
         self._shown = recent | dict.fromkeys(shown, now)
         awaited = self._ask_all({"shown": list(self._shown), "consumed": list(consumed)}, now)
-        own = Answer(own_view(self._broker, shown, consumed), 0.0, None)
+        own = Answer(own_view(self._broker, shown, consumed), 0.0, None, True, self._broker.faults.describe())
         with self._changed:
             self._changed.wait_for(lambda: not any(peer.asking for peer in awaited), _WAIT)
             return {self._broker.config.node_id: own} | {node: self._answer(node) for node in self._peers}
@@ -80,28 +91,53 @@ class PeerPoller:
         peer = self._peers[node]
         began = time.monotonic()
         view = None
-        trouble = "it does not answer"
+        trouble = _SILENT
+        running: bool | None = None
+        faults = None
         try:
             view = ask_node(self._broker, node, "view", arguments, _CURRENT)
+            running, faults = True, view["faults"]
         except MiniKafkaError as error:
-            trouble = error.message
+            running, trouble = True, error.message
         except OSError:
-            pass
+            with self._changed:
+                peer.trouble = trouble  # at once, since finding out why may take a while
+            running, faults = self._probe(node)
         finally:
             with self._changed:
                 peer.asking = False
                 peer.ended_at = time.monotonic()
                 peer.slow = peer.ended_at - began > _WAIT
                 peer.trouble = trouble if view is None else None
+                peer.running = running
+                peer.faults = faults
                 if view is not None:
                     peer.view = view
+                    peer.asked_at = began
                     peer.heard_at = peer.ended_at
                 self._changed.notify_all()
 
+    def _probe(self, node: int) -> tuple[bool | None, Fields | None]:
+        """To a peer, a dead node and a cut link look alike. So ask as the operator: does it run, with what faults?"""
+        try:
+            return True, ask_as_operator(self._broker, node, None, _PROBE)
+        except ConnectionRefusedError:
+            return False, None
+        except (MiniKafkaError, OSError):
+            return None, None
+
     def _answer(self, node: int) -> Answer:
         peer = self._peers[node]
-        age = time.monotonic() - peer.heard_at
-        if node in self._broker.faults.cut:
-            return Answer(peer.view, age, "the link to it is cut")
-        overdue = age > _CURRENT + 2 * self._broker.faults.delay
-        return Answer(peer.view, age, peer.trouble or ("it does not answer" if overdue else None))
+        own_faults = self._broker.faults
+        now = time.monotonic()
+        if now - peer.ended_at > _CURRENT + _PROBE + 2 * own_faults.delay:  # nobody has looked for a while
+            return Answer(peer.view, now - peer.asked_at, _SILENT)
+        running = peer.running
+        trouble = peer.trouble
+        if running is False:
+            trouble = NOT_RUNNING
+        elif node in own_faults.cut or (peer.faults and self._broker.config.node_id in peer.faults["cut"]):
+            trouble = LINK_CUT
+        elif trouble is None and now - peer.heard_at > _CURRENT + 2 * own_faults.delay:
+            running, trouble = None, _SILENT
+        return Answer(peer.view, now - peer.asked_at, trouble, running, peer.faults if running else None)

@@ -1,15 +1,18 @@
 """/api/state: this node's metadata says what exists, and each node's answer says how far it has got."""
 
 import time
+from collections import Counter
 from dataclasses import asdict
 from typing import NamedTuple
 
 from broker.broker import KafkaBroker
 from broker.dashboard.peer_poller import Answer, PeerPoller
+from broker.dashboard.standing import Standing
 from broker.dashboard.telemetry import Telemetry
 from broker.dashboard.timeline import Timeline
 from broker.dashboard.view import partition_key
 from broker.groups.assignors import TopicPartition
+from broker.groups.group import Group
 from broker.metadata.model import Fields, PartitionState, Topic
 from broker.replication.messages import Bounds
 
@@ -28,6 +31,14 @@ class Window(NamedTuple):
     limit: int
 
 
+class Source(NamedTuple):
+    """The replica whose log stands for a partition's, and its bounds. Both are None if none has been heard from."""
+
+    node: int | None
+    bounds: Bounds | None
+    is_current: bool  # it is the leader's, and the leader answers; any other may be behind
+
+
 class GroupCopy(NamedTuple):
     """A consumer group as it was at one moment. Unlike the metadata, it can be read without a lock."""
 
@@ -35,6 +46,7 @@ class GroupCopy(NamedTuple):
     generation: int
     members: dict[str, int]  # how many partitions each owns
     owners: dict[TopicPartition, str]
+    next_owners: dict[TopicPartition, str]  # of those that their owners have yet to let go of
     offsets: dict[TopicPartition, int]
     partitions: set[TopicPartition]  # all that it reads, or has read
 
@@ -53,8 +65,16 @@ def copy_metadata(broker: KafkaBroker) -> tuple[dict[str, Topic], list[GroupCopy
             partitions = {(topic, number) for topic in subscribed for number in range(len(topics[topic].partitions))}
             partitions.update(partition for partition in group.offsets if partition[0] in topics)
             members = {member: len(found.owned) for member, found in sorted(group.members.items())}
-            groups.append(GroupCopy(name, group.generation, members, group.owners(), dict(group.offsets), partitions))
+            owners, offsets = group.owners(), dict(group.offsets)
+            groups.append(GroupCopy(name, group.generation, members, owners, next_owners(group), offsets, partitions))
     return topics, groups
+
+
+def next_owners(group: Group) -> dict[TopicPartition, str]:
+    """Who waits for each partition that is changing hands. Call it with the metadata's lock held."""
+    return {
+        partition: name for name, member in group.members.items() for partition in member.target - member.owned.keys()
+    }
 
 
 def lag_of(known: Bounds, next_offset: int | None) -> int:
@@ -68,6 +88,7 @@ class StateBuilder:
     def __init__(self, broker: KafkaBroker) -> None:
         self._broker = broker
         self._poller = PeerPoller(broker)
+        self._standing = Standing(broker)
         self._telemetry = Telemetry()
         self._timeline = Timeline(broker)
 
@@ -81,7 +102,7 @@ class StateBuilder:
             [partition_key(topics[name].topic_id, number) for name, number in shown],
             {topics[name].topic_id for name, _ in consumed},
         )
-        ends = {(name, number): _best_source(topics[name], number, answers)[1] for name, number in consumed}
+        ends = {(name, number): _best_source(topics[name], number, answers) for name, number in consumed}
         described = [_group(group, ends) for group in groups]
         self._telemetry.sample(answers, sum(group["lag"] for group in described))
         return {
@@ -89,6 +110,7 @@ class StateBuilder:
             "cluster_id": broker.metadata.cluster_id,
             "time": time.time_ns() // 1_000_000,
             "ready": broker.ready.is_set(),
+            **self._standing.describe(answers),
             "faults_enabled": broker.config.enable_faults,
             "needs_token": broker.config.token is not None,
             "nodes": [self._node(node, answers[node]) for node in broker.config.voters],
@@ -115,9 +137,12 @@ class StateBuilder:
             "admin_port": info.admin_port if info else None,
             "alive": info is not None and info.alive,
             "reachable": answer.trouble is None,
+            "running": answer.running,
             "trouble": answer.trouble,
             "age_ms": round(1000 * answer.age) if view else None,
-            **{part: view.get(part) for part in ("raft", "faults", "counters")},
+            "raft": view.get("raft"),
+            "faults": answer.faults or view.get("faults"),
+            "counters": view.get("counters"),
         }
 
 
@@ -131,7 +156,12 @@ def _matching(topics: dict[str, Topic], text: str) -> list[TopicPartition]:
 
 
 def _topic(topic: Topic) -> Fields:
-    return {"topic": topic.name, "partition_count": len(topic.partitions), "config": asdict(topic.config)}
+    return {
+        "topic": topic.name,
+        "topic_id": topic.topic_id,
+        "partition_count": len(topic.partitions),
+        "config": asdict(topic.config),
+    }
 
 
 def _position(answer: Answer, key: str) -> Bounds | None:
@@ -139,23 +169,23 @@ def _position(answer: Answer, key: str) -> Bounds | None:
     return None if found is None else Bounds(*found)
 
 
-def _best_source(topic: Topic, number: int, answers: Answers) -> tuple[int | None, Bounds | None]:
+def _best_source(topic: Topic, number: int, answers: Answers) -> Source:
     """Whose log to draw: the leader's if it answers, else the furthest of those that do, else the last one heard of."""
     state = topic.partitions[number]
     key = partition_key(topic.topic_id, number)
     heard = {node: known for node in state.replicas if (known := _position(answers[node], key))}
     if not heard:
-        return None, None
+        return Source(None, None, False)
     if state.leader in heard and answers[state.leader].trouble is None:
-        return state.leader, heard[state.leader]
+        return Source(state.leader, heard[state.leader], True)
     best = max(heard, key=lambda node: (answers[node].trouble is None, heard[node].high_watermark))
-    return best, heard[best]
+    return Source(best, heard[best], False)
 
 
 def _partition(topic: Topic, number: int, answers: Answers, groups: list[GroupCopy]) -> Fields:
     state = topic.partitions[number]
     key = partition_key(topic.topic_id, number)
-    source, known = _best_source(topic, number, answers)
+    source, known, _ = _best_source(topic, number, answers)
     view = None if source is None else answers[source].view
     readers = [group for group in groups if (topic.name, number) in group.partitions]
     return {
@@ -178,6 +208,7 @@ def _replica(node: int, state: PartitionState, answer: Answer, key: str) -> Fiel
         "in_sync": node in state.isr,
         "reachable": answer.trouble is None,
         **(known._asdict() if known else _NO_BOUNDS),
+        "revision": answer.view["revisions"].get(key) if answer.view else None,
         "problem": answer.view["problems"].get(key) if answer.view else None,
     }
 
@@ -185,17 +216,28 @@ def _replica(node: int, state: PartitionState, answer: Answer, key: str) -> Fiel
 def _group_position(group: GroupCopy, partition: TopicPartition, known: Bounds | None) -> Fields:
     next_offset = group.offsets.get(partition)
     lag = lag_of(known, next_offset) if known else None
-    return {"group": group.name, "owner": group.owners.get(partition), "next_offset": next_offset, "lag": lag}
+    return {
+        "group": group.name,
+        "owner": group.owners.get(partition),
+        "next_owner": group.next_owners.get(partition),
+        "next_offset": next_offset,
+        "lag": lag,
+    }
 
 
-def _group(group: GroupCopy, ends: dict[TopicPartition, Bounds | None]) -> Fields:
-    lags = [lag_of(known, group.offsets.get(one)) for one in group.partitions if (known := ends[one])]
+def _group(group: GroupCopy, ends: dict[TopicPartition, Source]) -> Fields:
+    lags = [lag_of(known, group.offsets.get(one)) for one in group.partitions if (known := ends[one].bounds)]
+    waits = Counter((member, group.owners[one]) for one, member in group.next_owners.items() if one in group.owners)
     members = list(group.members.items())[:_MOST_MEMBERS]
     return {
         "group": group.name,
         "generation": group.generation,
         "member_count": len(group.members),
         "members": [{"member": name, "partition_count": count} for name, count in members],
+        "waits": [
+            {"member": member, "owner": owner, "partition_count": count}
+            for (member, owner), count in sorted(waits.items())[:_MOST_MEMBERS]
+        ],
         "lag": sum(lags),
-        "lag_complete": len(lags) == len(group.partitions),
+        "lag_complete": all(ends[one].is_current for one in group.partitions),
     }

@@ -20,13 +20,15 @@ def own_view(broker: KafkaBroker, shown: Collection[str], consumed: Collection[s
     """`shown` has the keys of the partitions on somebody's screen. `consumed` has the ids of the topics that groups
     read: their lag needs every partition's bounds, but nothing more."""
     shown, consumed = set(shown), set(consumed)
-    positions, segments, problems = {}, {}, {}  # each by partition_key
+    positions, segments, revisions, problems = {}, {}, {}, {}  # each by partition_key
+    registration = broker.metadata.brokers.get(broker.config.node_id)
+    incarnation = registration.incarnation if registration else ""
     for replica in broker.replica_manager.all():
         key = partition_key(replica.topic.topic_id, replica.number)
         if replica.log is not None and (key in shown or replica.topic.topic_id in consumed):
             positions[key] = replica.bounds()
         if key in shown and replica.log is not None:
-            segments[key] = _newest_segments(replica.log)
+            segments[key], revisions[key] = _describe_files(replica.log, incarnation)
         if key in shown and replica.problem is not None:
             problems[key] = str(replica.problem)
     return {
@@ -36,17 +38,24 @@ def own_view(broker: KafkaBroker, shown: Collection[str], consumed: Collection[s
         "latency": broker.metrics.read_latency()[0],
         "positions": positions,
         "segments": segments,
+        "revisions": revisions,
         "problems": problems,
     }
 
 
-def _newest_segments(log: PartitionLog) -> Fields:
+def _describe_files(log: PartitionLog, incarnation: str) -> tuple[Fields, str | None]:
+    """The newest segments, and a revision: text that differs whenever the records may.
+
+    The log's bounds are not enough for that. They can stay the same through a compaction, a truncation that is followed
+    by as many new records, or a restart on files that were edited.
+    """
     try:
         with log.segments() as held:
             newest = [{"base_offset": one.base_offset, "size": one.size} for one in held.all[-MOST_SEGMENTS:]]
-            return {"segment_count": len(held.all), "segments": newest}
+            revision = f"{incarnation}-{held.truncations}-{sum(one.size for one in held.all)}"
+            return {"segment_count": len(held.all), "segments": newest}, revision
     except StorageError:  # closed a moment ago, with its topic
-        return {"segment_count": 0, "segments": []}
+        return {"segment_count": 0, "segments": []}, None
 
 
 def _raft(broker: KafkaBroker) -> Fields:

@@ -18,10 +18,13 @@ from client.protocol.messages import Reply
 @handles(KafkaCommand.PEER_HELLO, needs_token=False, needs_metadata=False)
 def hello(session: Session, body: Fields) -> Reply:
     node = session.broker.identity.check_greeting(body)
+    session.is_client = False
     if "fault" in body:
-        # An operator's order, from another node's dashboard. The connection never becomes a peer's, so no cut
-        # applies to it: otherwise the order to heal could not reach the node that needs it.
+        # An operator's order or question, from another node's dashboard. The connection never becomes a peer's, so no
+        # cut applies to it: otherwise the order to heal could not reach the node that needs it.
         session.closing = True
+        if body["fault"] is None:
+            return Reply(session.broker.faults.describe())
         return fault(session, **KafkaCommand.FAULT.complete(KafkaCommand.FAULT.check(body["fault"])))
     answer = Reply(session.broker.backups.greeting(node))
     try:

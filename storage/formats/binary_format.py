@@ -87,10 +87,17 @@ class BinaryBatch(StoredBatch):
         difference = crc32(payload) ^ _HEADER.unpack_from(damaged)[2]
         return _is_one_flipped_bit(difference, len(payload)) if difference else not damaged.endswith(b"\0")
 
-    def columns(self) -> Records:
+    def spans(self, row: int) -> dict[str, tuple[int, int]]:
+        """As PackedRecords.spans, but counted from the start of the frame."""
+        return {name: (_PAYLOAD_START + start, size) for name, (start, size) in self._packed().spans(row).items()}
+
+    def _packed(self) -> PackedRecords:
         gaps = _has_gaps(self.offsets[0], self.offsets[-1], len(self.offsets))
         end = len(self.data) - len(_END) - (8 * len(self.offsets) if gaps else 0)
-        records = PackedRecords(self.data[_PAYLOAD_START:end]).unpack()
+        return PackedRecords(self.data[_PAYLOAD_START:end])
+
+    def columns(self) -> Records:
+        records = self._packed().unpack()
         if len(records) != len(self.offsets):
             raise InvalidRecordError("a frame's header and its payload disagree on the number of records")
         append_time = _HEADER.unpack_from(self.data)[-2]

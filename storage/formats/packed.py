@@ -78,6 +78,17 @@ class PackedRecords:
             None if self.timestamps is None else self.timestamps.tolist(),
         )
 
+    def spans(self, row: int) -> dict[str, tuple[int, int]]:
+        """Where in `data` one record's value, key and headers start, and their sizes. Empty ones are left out."""
+        found = {}
+        column_start = self._content_start
+        for name, lengths in zip(("value", "key", "headers"), self._lengths):
+            sizes = [max(length, 0) for length in lengths or ()]
+            if sizes and sizes[row]:
+                found[name] = column_start + sum(sizes[:row]), sizes[row]
+            column_start += sum(sizes)
+        return found
+
     def max_timestamp(self, now: int) -> int:
         if self.timestamps is None:
             return now

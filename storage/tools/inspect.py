@@ -5,11 +5,14 @@ from typing import Any
 
 from storage.batch import StoredBatch
 from storage.errors import OffsetOutOfRangeError
+from storage.formats.binary_format import BinaryBatch
 from storage.formats.json_format import JsonBatch
 from storage.partition_log import PartitionLog
 from storage.segment import LogSegment, find_segment
 
 MAX_SHOWN = 2048  # bytes
+_MAX_PART_SHOWN = 256
+_AROUND_A_PART = 16
 
 
 def segment_table(log: PartitionLog) -> list[dict[str, Any]]:
@@ -27,6 +30,7 @@ def locate(log: PartitionLog, offset: int) -> dict[str, Any]:
         stored                  the record's line as text, or its frame in hex: at most MAX_SHOWN bytes of it
         stored_position         where that line or frame starts
         stored_size, truncated  its full size, and whether `stored` is less
+        parts                   in a frame: the record's own bytes, which may lie far beyond `stored`
 
     Raises OffsetOutOfRangeError if there is no such record.
     """
@@ -52,10 +56,22 @@ def locate(log: PartitionLog, offset: int) -> dict[str, Any]:
                     "stored_position": start,
                     "stored_size": size,
                     "truncated": size > MAX_SHOWN,
+                    "parts": _parts(batch, position, row) if isinstance(batch, BinaryBatch) else [],
                 }
         raise OffsetOutOfRangeError(
             f"no record has offset {offset}; the log runs from {log.log_start} to {log.log_end}"
         )
+
+
+def _parts(batch: BinaryBatch, position: int, row: int) -> list[dict[str, Any]]:
+    """A frame keeps values, keys and headers apart, so a record lies in up to three places. Each is given in hex,
+    with a few of its neighbours' bytes on either side."""
+    parts = []
+    for name, (start, size) in batch.spans(row).items():
+        first, end = start - _AROUND_A_PART, start + min(size + _AROUND_A_PART, _MAX_PART_SHOWN)
+        excerpt = {"stored": batch.data[first:end].hex(), "stored_position": position + first}
+        parts.append({"name": name, "position": position + start, "size": size, **excerpt})
+    return parts
 
 
 def _line_spans(segment: LogSegment, position: int, batch: StoredBatch) -> list[tuple[int, int]]:

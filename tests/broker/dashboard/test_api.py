@@ -32,8 +32,8 @@ def test_a_partition_is_described_with_its_segments_replicas_and_groups(single, 
     listed = admin.ok("/api/segments", topic="orders", partition=0)["segments"]
     assert [segment["file"] for segment in listed] == [file.name for file in files]
     assert [(one["node_id"], one["in_sync"], one["log_end"]) for one in first["replicas"]] == [(1, True, 7)]
-    assert first["groups"] == [{"group": "billing", "owner": "ann", "next_offset": 3, "lag": 4}]
-    assert second["groups"] == [{"group": "billing", "owner": "ann", "next_offset": None, "lag": 0}]
+    assert first["groups"] == [{"group": "billing", "owner": "ann", "next_owner": None, "next_offset": 3, "lag": 4}]
+    assert second["groups"] == [{"group": "billing", "owner": "ann", "next_owner": None, "next_offset": None, "lag": 0}]
     assert state["groups"][0]["lag"] == sum(row["lag"] for row in single.ok("DESCRIBE_GROUP billing")["offsets"]) == 4
     assert state["groups"][0]["members"] == [{"member": "ann", "partition_count": 2}]
 
@@ -79,6 +79,68 @@ def test_a_record_leads_to_its_segment_index_entry_and_bytes(single, admin, stor
     assert b"value 9" in stored
     assert 8 <= found["index_entry"]["offset"] <= 9
     assert admin.get("/api/location", topic="orders", partition=0, offset=12).error == (404, "OFFSET_OUT_OF_RANGE")
+
+
+def test_a_page_before_an_offset_has_as_many_records_as_fit_whatever_the_gaps(single, monkeypatch):
+    single.ok("CREATE_TOPIC gaps")
+    single.stop(1)
+    offsets = [3, 4, 5, 90, 1000, 1001, 50_000, 50_007]
+    lines = [json.dumps({"offset": offset, "value": "x" * 100}) + "\n" for offset in offsets]
+    (single.data_dir() / "gaps" / "partition-0" / "0000000000.log").write_text("".join(lines), encoding="utf-8")
+    single.start(1)
+    admin = AdminPort(single.servers[1])
+
+    def page(**query):
+        found = admin.ok("/api/records", topic="gaps", partition=0, **query)
+        return [record["offset"] for record in found["records"]], found["has_older"]
+
+    assert page(limit=3) == (offsets[-3:], True)
+    for before in (0, 4, 6, 91, 1001, 49_999, 10**9):
+        earlier = [offset for offset in offsets if offset < before]
+        assert page(limit=3, before=before) == (earlier[-3:], len(earlier) > 3)
+    assert page(offset=3, limit=1) == ([3], False)
+    monkeypatch.setattr(records, "_MOST_READ", 1)  # as if each record were huge
+    assert page(limit=3, before=6) == ([5], True)
+    assert admin.get("/api/records", topic="gaps", partition=0, offset=1, before=2).error == (400, "BAD_REQUEST")
+
+
+def test_a_search_goes_in_bounded_steps_and_misses_no_record(single, admin, monkeypatch):
+    monkeypatch.setattr(records, "SEARCH_STEP_RECORDS", 7)
+    single.ok("CREATE_TOPIC orders")
+    batch = [{"key": "é" if n % 3 == 0 else "éé", "value": "v"} for n in range(20)]
+    single.ok(f"PRODUCE_BATCH orders 0 {json.dumps([*batch, {'key_b64': '/w==', 'value': 'v'}])}")
+
+    def search(key):
+        found, offset = [], 0
+        while offset < 21:
+            step = admin.ok("/api/search", topic="orders", partition=0, key=key, offset=offset, limit=2)
+            assert offset < step["next_offset"] <= offset + 7 and len(step["records"]) <= 2
+            found += [record["offset"] for record in step["records"]]
+            offset = step["next_offset"]
+        return found
+
+    assert (search("é"), search("/w=="), search("w6k=")) == (list(range(0, 20, 3)), [20], [])
+    assert admin.get("/api/search", topic="orders", partition=0).error == (400, "BAD_REQUEST")
+
+
+def test_each_part_of_a_record_in_a_frame_is_where_it_is_said_to_be(single, admin):
+    single.ok("CREATE_TOPIC orders format=binary")
+    single.ok("PRODUCE orders 0 earlier")
+    last = {"key": "its key", "value": "its value", "headers": [["h", "its header"]], "timestamp": 5}
+    batch = [{"value": None}, {"key": "k", "value": "x" * 5000, "headers": [["a", None]]}, last]
+    single.ok(f"PRODUCE_BATCH orders 0 {json.dumps(batch)}")
+    data = (single.data_dir() / "orders" / "partition-0" / "0000000000.log").read_bytes()
+
+    def parts(offset):
+        found = admin.ok("/api/location", topic="orders", partition=0, offset=offset)["parts"]
+        for part in found:
+            assert (
+                data[part["stored_position"] :].startswith(bytes.fromhex(part["stored"])) and len(part["stored"]) < 600
+            )
+        return {part["name"]: data[part["position"] :][: part["size"]] for part in found}
+
+    assert parts(3) == {"value": b"its value", "key": b"its key", "headers": b"\0\0\0\1\0\0\0\x0ahits header"}
+    assert (parts(1), parts(2)["value"]) == ({}, b"x" * 5000)
 
 
 def test_long_binary_and_missing_content_is_told_apart(single, admin):
@@ -130,6 +192,7 @@ def test_the_console_answers_as_the_text_protocol_does(single, admin):
 def test_the_console_says_what_it_changes_for_want_of_a_connection(single, admin):
     single.ok("CREATE_TOPIC orders")
     single.ok(f"PRODUCE orders 0 {'x' * 300_000}")
+    assert admin.command("JOIN_GROUP billing ann nonesuch")["note"] is None
     assert "member=ann" in admin.command("JOIN_GROUP billing ann orders")["note"]
     assert single.servers[1].broker.metadata.groups["billing"].members["ann"].session_ms == 600_000
     assert admin.command("COMMIT_OFFSET billing orders 0 1 member=ann")["ok"]
@@ -189,6 +252,8 @@ def test_a_node_without_a_majority_is_unhealthy_but_still_has_a_page(tmp_path):
         assert admin.get("/healthz")[::2] == (503, {"status": "starting", "node_id": 1})
         state = admin.ok("/api/state")
         assert not state["ready"] and [node["reachable"] for node in state["nodes"]] == [True, False, False]
+        assert state["standing"] == "no_majority"
+        admin.state_when(lambda state: [node["running"] for node in state["nodes"]] == [True, False, False])
         assert "minikafka_controller 0" in admin.ok("/metrics")
     finally:
         brokers.stop()

@@ -84,7 +84,7 @@ def test_any_node_can_be_isolated_and_healed_from_either_side_of_the_cut(cluster
         return [sorted(server.broker.faults.cut) for _, server in sorted(cluster.servers.items())]
 
     assert admin.post("/api/isolate", node_id=3).body["nodes"] == [{"node_id": 3, "done": True, "problem": None}]
-    assert reachable(admin.ok("/api/state")) == [1, 2]
+    admin.state_when(lambda state: reachable(state) == [1, 2])
     assert admin.get("/api/records", topic="orders", partition=0, node_id=3).error == (503, "UNREACHABLE")
     admin.post("/api/isolate", node_id=1)
     admin.post("/api/isolate", node_id=2)  # though node 1 has now cut its link to it
@@ -99,12 +99,42 @@ def test_any_node_can_be_isolated_and_healed_from_either_side_of_the_cut(cluster
         assert admin.post("/api/isolate", node_id=node_id).error == (400, "BAD_REQUEST")
 
 
+@pytest.mark.slow
+def test_a_follower_that_is_cut_from_the_controller_alone_knows_that_its_metadata_is_old(cluster, admin):
+    def cut_and_look():
+        """The controller is looked up each time, since a busy machine may cause an election of its own."""
+        controller = cluster.controller()
+        follower = 1 if controller != 1 else 2
+        faults = cluster.servers[controller].broker.faults
+        if faults.cut != {follower}:
+            cluster.heal()
+            faults.apply("cut", str(follower))
+        state = AdminPort(cluster.servers[follower]).ok("/api/state")
+        seen = state["nodes"][controller - 1]
+        return state["standing"] == "no_controller" and seen["trouble"] == "the link to it is cut" and (state, seen)
+
+    def requests():
+        return sum(server.broker.metrics.read()["requests"] for server in cluster.servers.values())
+
+    before = requests()
+    try:
+        state, controller = wait_until(cut_and_look)
+        assert state["no_controller_ms"] is not None
+        assert controller["running"] and controller["faults"]["cut"] == [state["node_id"]]
+        assert requests() == before  # asking for the faults is no client's request
+    finally:
+        cluster.heal()
+    admin.state_when(lambda state: (state["standing"], state["no_controller_ms"]) == ("current", None))
+
+
 def test_an_order_needs_the_peer_token_and_opens_no_peer_link(cluster):
     greeting = cluster.servers[1].broker.identity.greeting(2)
     with Connection("127.0.0.1", cluster.ports[2], protocol="binary") as connection:
         with pytest.raises(MiniKafkaError, match="peer token"):
             cut = {"action": "cut", "argument": "1"}
             connection.call(KafkaCommand.PEER_HELLO, body={**greeting, "token": "wrong", "fault": cut})
+        with pytest.raises(MiniKafkaError, match="peer token"):
+            connection.call(KafkaCommand.PEER_HELLO, body={**greeting, "token": "wrong", "fault": None})
         assert not cluster.servers[2].broker.faults.cut
         connection.call(KafkaCommand.PEER_HELLO, body={**greeting, "fault": {"action": "heal"}})
         with pytest.raises(OSError):
