@@ -1,70 +1,60 @@
 // Every node's Raft state and log, side by side. One index is on one line across all of them.
 
-import { post } from "./api.js";
-import { button, byId, draw, h } from "./dom.js";
-import { count } from "./format.js";
+import { byId, draw, h } from "./dom.js";
+import { isolateButton } from "./faults.js";
+import { capitalised, count } from "./format.js";
+import { ageOf, isOld, linksOf, ownNode } from "./knowledge.js";
 
-const LINES = 6;
-const STATES = { LEADER: "★ Leader", CANDIDATE: "? Candidate", FOLLOWER: "Follower" };
+const LINES = 5;
+const ROLES = { LEADER: "★ Controller", CANDIDATE: "? Candidate", FOLLOWER: "Follower" };
 
 export function drawCluster(state, page) {
-  const newest = Math.max(...state.nodes.map((node) => node.raft?.last_index ?? 0));
-  const length = Math.min(LINES, newest);
-  const indexes = Array.from({ length }, (_, line) => newest - length + 1 + line);
-  const faults = state.faults_enabled && state.nodes.length > 1;
-  draw(byId("nodes"), state.nodes.map((node) => card(state, node, indexes, faults && page)));
-  draw(byId("heal"), faults && button("Heal all links", () => order("api/heal", {}, page)));
+  const newest = Math.max(LINES, ...state.nodes.map((node) => node.raft?.last_index ?? 0));
+  const indexes = Array.from({ length: LINES }, (_, line) => newest - LINES + 1 + line);
+  draw(byId("nodes"), state.nodes.map((node) => card(state, node, indexes, page)));
 }
 
-async function order(path, fields, page) {
-  let problems;
-  try {
-    const { nodes } = await post(path, fields);
-    problems = nodes.filter((node) => !node.done).map((node) => `Node ${node.node_id} was not told: ${node.problem}`);
-  } catch (error) {
-    problems = [error.message];
-  }
-  byId("fault-outcome").textContent = problems.join(" ");
-  page.refresh();
-}
-
-/** Without a `page`, there is no button. */
 function card(state, node, indexes, page) {
-  const { node_id, raft } = node;
-  const look = node.reachable ? raft.state.toLowerCase() : "unreachable";
-  const isolate = () => order("api/isolate", { node_id }, page);
+  const { node_id } = node;
+  const [look, role] = roleOf(state, node);
   return h("article.node", { key: node_id, class: look, "data-node": node_id, "aria-label": `Node ${node_id}` },
     h("div.heading", {},
       h("h3", {}, `Node ${node_id}`, node_id === state.node_id && h("small", {}, " (here)")),
-      page && button("Isolate", isolate, { "aria-label": `Isolate node ${node_id}` })),
-    h("p.state", {},
-      h("b", {}, node.reachable ? STATES[raft.state] : "✕ Unreachable"),
-      node.reachable && h("span", {}, `term ${raft.term}`)),
-    h("p.quiet.summary", {}, summary(node)),
-    raft && h("ol.raft-log", { "aria-label": "Raft log" }, indexes.map((index) => entry(raft, index))),
-    troubles(node).map((text) => h("p.bad", {}, text)));
+      isolateButton(state, node_id, page)),
+    h("p.state", { title: node.trouble }, h("b", {}, role)),
+    summary(node).map((line) => h("p.quiet.summary", { title: line }, line)),
+    h("ol.raft-log", { "aria-label": "Raft log" }, indexes.map((index) => entry(node, index))));
 }
 
-function summary({ raft, reachable, age_ms }) {
-  if (reachable) return `committed ${count(raft.commit_index)} of ${count(raft.last_index)}`;
-  if (!raft) return "not heard from yet";
-  return `${count(Math.round(age_ms / 1000))} s ago: ${raft.state.toLowerCase()}, term ${raft.term}`;
+/** The card's class, and the words on it. */
+function roleOf(state, node) {
+  if (node.running === false) return ["unreachable", "✕ Not running"];
+  if (!node.reachable) {
+    const isToHere = ({ from, to }) => [from, to].includes(node) && [from, to].includes(ownNode(state));
+    return ["unreachable", linksOf(state).find(isToHere).condition === "cut" ? "✕ Link is cut" : "✕ Unreachable"];
+  }
+  if (node.raft.state === "LEADER") {
+    // A leader takes a moment to notice that it has been replaced, or has lost its majority.
+    const isReplaced = state.nodes.some((other) => other.raft?.term > node.raft.term && other.reachable);
+    const isAlone = node.node_id === state.node_id && state.standing === "no_majority";
+    if (isReplaced || isAlone) return ["candidate", "? Old leader"];
+  }
+  return [node.raft.state.toLowerCase(), ROLES[node.raft.state]];
 }
 
-function troubles({ raft, faults, reachable, trouble }) {
-  if (!reachable) return [trouble];
-  return [
-    faults.cut.length > 0 && `cut off from ${faults.cut.join(", ")}`,
-    faults.delay_ms > 0 && `links delayed ${count(faults.delay_ms)} ms`,
-    raft.problem,
-  ].filter(Boolean);
+/** Always two lines, so that the logs beneath stay level. */
+function summary(node) {
+  const { raft } = node;
+  if (!raft) return ["Raft state", "unknown"];
+  const role = `${capitalised(raft.state.toLowerCase())}, term ${raft.term}`;
+  if (isOld(node)) return [`${ageOf(node)}:`, role];
+  return [raft.state === "LEADER" ? role : `term ${raft.term}`, `committed ${count(raft.commit_index)}`];
 }
 
-function entry(raft, index) {
-  const found = raft.log.find((one) => one.index === index);
+function entry(node, index) {
+  const found = node.raft?.log.find((one) => one.index === index);
   if (!found) {
-    return h("li.absent", { key: index }, h("span", {}, " "), h("span", {}, index),
-      h("span", {}, index > raft.last_index ? "–" : "in snapshot"));
+    return h("li.absent", { key: index }, [" ", index, absence(node, index)].map((text) => h("span", {}, text)));
   }
   const mark = { role: "img", "aria-label": found.committed ? "committed" : "not committed" };
   const title = `${found.type} ${found.about}, from term ${found.term}`;
@@ -73,4 +63,10 @@ function entry(raft, index) {
     h("span", {}, index),
     h(`b.term.term-${found.term % 3}`, {}, `t${found.term}`),
     h("span.what", {}, found.type));
+}
+
+/** A node that does not answer may have the entry by now. */
+function absence(node, index) {
+  if (node.raft && index <= node.raft.last_index) return "in snapshot";
+  return isOld(node) ? "unknown" : "–";
 }

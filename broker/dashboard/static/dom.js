@@ -62,6 +62,9 @@ function update(node, description) {
     else node.setAttribute(name, value);
   }
   draw(node, description.children);
+  // Once somebody has typed or chosen, a field no longer follows its attribute.
+  const { value } = description.properties;
+  if (value !== before.value && node.matches("input, select")) node.value = value ?? "";
 }
 
 /** Unlike `disabled`, `aria-disabled` lets a button keep the keyboard's focus when it has done its last step. */

@@ -2,6 +2,8 @@
 
 const COUNT = new Intl.NumberFormat("en-US");
 const CLOCK = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
+const DAY = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium" });
+const LIST = new Intl.ListFormat("en-GB");
 
 export const count = (number) => (number === null || number === undefined ? "?" : COUNT.format(number));
 
@@ -19,7 +21,25 @@ export const bytes = (number) => brief(number, [" B", " kB", " MB", " GB", " TB"
 export const milliseconds = (number) => (number < 1 ? `${Number(number.toFixed(2))} ms` : brief(number, [" ms", " s"]));
 
 /** A producer chooses its own timestamps, and may choose one that is no date. */
-export const clock = (time) => (Number.isNaN(new Date(time).getTime()) ? String(time) : CLOCK.format(time));
+const isDate = (time) => !Number.isNaN(new Date(time).getTime());
+
+export const clock = (time) => (isDate(time) ? CLOCK.format(time) : String(time));
+
+export const day = (time) => DAY.format(time);
+
+export const dayAndClock = (time) => (isDate(time) ? `${day(time)} ${clock(time)}` : String(time));
+
+/** A length of time, roughly: 12 s, 5 min, 3 h. */
+export function duration(ms) {
+  const seconds = Math.round(ms / 1000);
+  if (seconds < 120) return `${seconds} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${count(Math.round(seconds / 3600))} h`;
+}
+
+/** "node 2", or "nodes 2 and 3". */
+export const nodeList = (ids) => `${ids.length === 1 ? "node" : "nodes"} ${LIST.format(ids.map(String))}`;
+
+export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 
 /** Characters that would be invisible, or would reorder the text around them, are shown as escapes. */
 export function visible(text) {
@@ -28,12 +48,19 @@ export function visible(text) {
 }
 
 /** Sixteen bytes a line, each line after its position in the file. */
-export function hexDump(hex, firstPosition) {
-  const printable = (pair) => (pair >= "20" && pair < "7f" ? String.fromCharCode(parseInt(pair, 16)) : ".");
-  const lines = (hex.match(/.{1,32}/g) ?? []).map((line, row) => {
+export const hexDump = (hex, firstPosition) => hexPieces(hex, firstPosition).map(({ text }) => text).join("");
+
+/** The same, piece by piece. Each byte comes twice, in hex and as a letter, and those pieces have its `position`. */
+export function hexPieces(hex, firstPosition) {
+  const letter = (pair) => (pair >= "20" && pair < "7f" ? String.fromCharCode(parseInt(pair, 16)) : ".");
+  return (hex.match(/.{1,32}/g) ?? []).flatMap((line, row) => {
     const pairs = line.match(/../g);
-    const position = String(firstPosition + 16 * row).padStart(8);
-    return `${position}  ${pairs.join(" ").padEnd(47)}  ${pairs.map(printable).join("")}`;
+    const position = firstPosition + 16 * row;
+    return [
+      { text: `${row > 0 ? "\n" : ""}${String(position).padStart(8)}  ` },
+      ...pairs.map((pair, column) => ({ text: `${pair} `, position: position + column })),
+      { text: " ".repeat(3 * (16 - pairs.length) + 1) },
+      ...pairs.map((pair, column) => ({ text: letter(pair), position: position + column })),
+    ];
   });
-  return lines.join("\n");
 }

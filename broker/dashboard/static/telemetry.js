@@ -2,6 +2,7 @@
 
 import { byId, draw, h } from "./dom.js";
 import { brief, bytes, milliseconds } from "./format.js";
+import { isCurrent } from "./knowledge.js";
 
 const SPAN_MS = 60000;
 const LONGEST_STEP_MS = 5000; // samples further apart are not joined: nobody was looking in between
@@ -12,14 +13,26 @@ const TILES = [
   { title: "Bytes/s", show: bytes, series: { bytes_in: "in", bytes_out: "out" } },
   { title: "Latency", show: milliseconds, series: { latency_p50_ms: "p50", latency_p99_ms: "p99" } },
   { title: "Connections", show: brief, series: { connections: "clients" } },
-  { title: "Group lag", show: brief, series: { lag: "records" } },
+  { title: "Group lag", show: brief, series: { lag: "records" }, doubt: doubtAboutLag },
 ];
 
 export function drawTelemetry(state) {
-  draw(byId("telemetry"), TILES.map((tile) => drawTile(tile, state.telemetry)));
+  draw(byId("telemetry"), TILES.map((tile) => drawTile(tile, state)));
 }
 
-function drawTile({ title, show, series }, samples) {
+/** A sum that leaves a node out must not pass for the cluster's. */
+function doubtAboutSum({ nodes }) {
+  const answering = nodes.filter((node) => node.reachable).length;
+  return answering < nodes.length && `${answering} of ${nodes.length} nodes`;
+}
+
+function doubtAboutLag(state) {
+  if (!isCurrent(state)) return "last known";
+  return state.groups.some((group) => !group.lag_complete) && "at least";
+}
+
+function drawTile({ title, show, series, doubt = doubtAboutSum }, state) {
+  const samples = state.telemetry;
   const names = Object.keys(series);
   const peak = Math.max(0, ...samples.flatMap((sample) => names.map((name) => sample[name] ?? 0)));
   const figures = names.map((name, position) => {
@@ -29,10 +42,14 @@ function drawTile({ title, show, series }, samples) {
       h(`small.key.series-${position}`, {}, series[name]));
   });
   const chart = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" };
+  const lines = names.map((name, position) => h(`path.series-${position}`, { d: line(samples, name, peak) }));
+  const caveat = doubt(state);
   return h("div.panel.tile", {},
-    h("p.heading", {}, h("b", {}, title), peak > 0 && h("small", {}, `peak ${show(peak)}`)),
-    h("p.figures", {}, figures),
-    h("svg", chart, names.map((name, position) => h(`path.series-${position}`, { d: line(samples, name, peak) }))));
+    h("p.heading", {},
+      h("b", {}, title),
+      h("svg", chart, lines),
+      caveat ? h("small.warn", {}, caveat) : h("small", {}, peak > 0 && `peak ${show(peak)}`)),
+    h("p.figures", {}, figures));
 }
 
 function line(samples, name, peak) {
