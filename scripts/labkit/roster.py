@@ -22,6 +22,7 @@ PLAIN = "plain"
 
 _MOST_BYTES = 20 << 20
 _MOST_TITLE_ROWS = 20
+_MOST_TITLE_LINES = 2  # above a list of names, where a title cannot be told from a name
 
 # Headings, as `fold` leaves them. Where a table has several of a group, the earlier one here is preferred.
 _FULL_NAME = ("fullname", "student", "studentname", "name", "names", "students")
@@ -124,18 +125,22 @@ def _table_in(text: str) -> _Rows:
             rows = _rows_in(text, separator)
         except csv.Error:  # with the wrong separator, a quotation may never end
             continue
-        for place, (_, row) in enumerate(rows[:_MOST_TITLE_ROWS]):
+        for place, (line, row) in enumerate(rows[:_MOST_TITLE_ROWS]):
             known = len(_HEADINGS & {fold(cell) for cell in row})
             # One known word proves little: "Student, Test" is a name. It must be alone, or head a regular table.
             is_header = known > 1 or (known == 1 and _could_head(row, rows[place + 1 :], separator, text))
             if is_header and known > most_known:
+                if len(row) == 1 and place > _MOST_TITLE_LINES:
+                    raise KitError(
+                        f"line {line} looks like a header, but the lines above it may be names. Remove one or the other"
+                    )
                 best, most_known = rows[place:], known
     return best
 
 
 def _could_head(row: list[str], below: _Rows, separator: str, text: str) -> bool:
     if len(row) == 1:
-        return True
+        return row[0][0].isalpha()
     is_last_name_first = separator == "," and len(row) == 2 and f"{row[0]}, {row[1]}" in text
     return not is_last_name_first and all(len(cells) > 1 for _, cells in below[:1])
 

@@ -57,6 +57,7 @@ def test_each_export_is_read_as_it_comes(text, source, students, encoding, tmp_p
         "Student A\nStudent B",
         "# my class\n\n  Student  A \r\n\r\nStudent B,,\r\n",
         "Name\n----\nStudent A\nStudent B\n",
+        "Autumn term\nName:\nStudent A\nStudent B\n",
         "name,section\nStudent A,1\nStudent B,2\n",
         "Autumn term;;\n;;\nFIRST NAME;Last_Name;\nStudent;A;\n;;\nStudent;B\n",
         "Name\tSurname\nStudent\tA\nName\tSurname\nStudent\tB\n",
@@ -75,7 +76,7 @@ def test_a_comma_in_a_list_of_names_is_part_of_the_name(text, tmp_path):
 
 
 def test_keys_are_unique_safe_as_file_names_and_do_not_depend_on_the_order(tmp_path):
-    names = ["Zoë", "Zoe", "学生", "生徒", "../up", "CON", "a/b", "x" * 300, "dot.", "=cmd"]
+    names = ["Zoë", "Zoe", "学生", "生徒", "../up", "../Student", "CON", "a/b", "x" * 300, "dot.", "=cmd"]
     keys = {student.name: student.key for student in read("\n".join(names), tmp_path).students}
     assert len(set(keys.values())) == len(names) and "con" not in keys.values()
     assert all(re.fullmatch("[a-z0-9][a-z0-9-]{0,59}", key) for key in keys.values())
@@ -88,6 +89,7 @@ def test_keys_are_unique_safe_as_file_names_and_do_not_depend_on_the_order(tmp_p
     [
         ("", "has no students"),
         ("name,id\n", "has no students"),
+        ("Student A\nStudent B\nStudent C\nStudents\nStudent D\n", "line 4 looks like a header"),
         ("PK\3\4\0\0", "CSV UTF-8"),
         ("Student A,sa@example.edu\n", "line 1 has several columns"),
         ("name,id\nStudent A,1\nStudent B,1\n", "lines 2 and 3 are both of '1'"),
