@@ -47,10 +47,7 @@ export function visible(text) {
   return text.replace(/[\u0000-\u0008\u000b-\u001f\u007f-\u009f\u202a-\u202e\u2066-\u2069]/g, escape);
 }
 
-/** Sixteen bytes a line, each line after its position in the file. */
-export const hexDump = (hex, firstPosition) => hexPieces(hex, firstPosition).map(({ text }) => text).join("");
-
-/** The same, piece by piece. Each byte comes twice, in hex and as a letter, and those pieces have its `position`. */
+/** Sixteen bytes a line, in pieces. A byte comes twice, in hex and as a letter, and both pieces have its `position`. */
 export function hexPieces(hex, firstPosition) {
   const letter = (pair) => (pair >= "20" && pair < "7f" ? String.fromCharCode(parseInt(pair, 16)) : ".");
   return (hex.match(/.{1,32}/g) ?? []).flatMap((line, row) => {
