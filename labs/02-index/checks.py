@@ -4,10 +4,10 @@ import sys
 import tracemalloc
 
 from common.batches import new, offsets_in, stored
-from common.disks import WatchedDisk
+from common.disks import FailingDisk, WatchedDisk
 from labkit import check
 
-from storage import LogConfig, LogSegment, PartitionLog
+from storage import LogConfig, LogSegment, PartitionLog, StorageError
 from storage.formats.json_format import JsonBatch
 from storage.index import MAX_RELATIVE, OffsetIndex
 from storage.segment import MAX_SCAN, find_segment
@@ -32,11 +32,28 @@ def empty_segment(t, base_offset, interval):
 def built(t, interval, *batches):
     """Each batch is (position, first offset, records)."""
     segment = empty_segment(t, batches[0][1], interval)
-    t.say(f"an entry is wanted every {interval} records")
+    t.case(f"an entry is wanted every {interval} records")
     for position, first, count in batches:
         t.say(f"track: offsets {first} to {first + count - 1} are at byte {position}")
         segment.track(position, stored(first, count))
     return segment
+
+
+def written(t, segment_bytes, first_name, *calls):
+    """Append each list of batches to a log that has one empty segment. Returns the names of its segments, and the
+    number of writes."""
+    directory, disk = t.directory(), WatchedDisk()
+    (directory / f"{first_name:010d}.log").touch()
+    t.case(f"a log with segment_bytes={segment_bytes} has one empty segment, which starts at {first_name}")
+    with PartitionLog(directory, LogConfig(segment_bytes=segment_bytes), disk=disk) as log:
+        for call in calls:
+            t.say(f"in one call, as (first offset, bytes): {[(batch.offsets[0], len(batch.data)) for batch in call]}")
+            log.append_replicated(call)
+        log.sync()
+        offsets = [offset for call in calls for batch in call for offset in batch.offsets]
+        t.equal("the list of offsets in the log", offsets_in(log), offsets)
+        with log.segments() as segments:
+            return [segment.base_offset for segment in segments.all], disk.writes
 
 
 def segments_in(directory):
@@ -61,6 +78,10 @@ def entries_are_eight_bytes(t):
     index.add(1000 + 2**32, 80_000)
     index.add(1000 + MAX_RELATIVE, 90_000)
     t.equal("the list of entries after the first two", entries_of(index)[2:], [(1000 + MAX_RELATIVE, 90_000)])
+    index = OffsetIndex(10**12 + 7)
+    t.case("in the segment that starts at 10**12 + 7: add(10**12 + 10, MAX_RELATIVE)")
+    index.add(10**12 + 10, MAX_RELATIVE)
+    t.equal("the list of entries", entries_of(index), [(10**12 + 10, MAX_RELATIVE)])
 
 
 @check(15)
@@ -76,6 +97,14 @@ def floor_and_higher_bracket_an_offset(t):
         t.equal(f"higher({offset})", index.higher(offset), higher)
     empty = index_of(t, 500, [])
     t.equal("floor(500) and higher(500)", (empty.floor(500), empty.higher(500)), (None, None))
+    for size in (1, 2, 4, 300):
+        entries = [(1000 + 2 * number, 50 * number) for number in range(size)]
+        t.case(f"an index has {size} entries, at every second offset")
+        index = index_of(t, 1000, entries)
+        for floor, higher in zip(entries, [*entries[1:], None]):
+            for offset in (floor[0], floor[0] + 1):
+                t.equal(f"floor({offset})", index.floor(offset), floor)
+                t.equal(f"higher({offset})", index.higher(offset), higher)
 
 
 @check(10)
@@ -115,6 +144,14 @@ def the_index_is_sparse(t):
     t.equal("the index (count records: compaction leaves gaps in offsets)", entries_of(gaps.index), [(0, 0), (95, 30)])
     large = built(t, 100, (0, 0, 1), (MAX_SCAN - 1, 1, 1), (MAX_SCAN, 2, 1), (MAX_SCAN + 50, 3, 1))
     t.equal("the index", entries_of(large.index), [(0, 0), (2, MAX_SCAN)])
+    last = 1000 + MAX_SCAN
+    both = built(
+        t, 500,
+        (0, 0, 500), (1000, 500, 499), (last - 1, 999, 1), (last, 1000, 300), (2 * last, 1300, 300),
+        (2 * last + 10, 1600, 1), (2 * last + MAX_SCAN - 1, 1601, 1), (2 * last + MAX_SCAN, 1602, 1),
+    )  # fmt: skip
+    expected = [(0, 0), (500, 1000), (1000, last), (1300, 2 * last), (1602, 2 * last + MAX_SCAN)]
+    t.equal("the index", entries_of(both.index), expected)
 
 
 @check(5)
@@ -133,39 +170,45 @@ def an_append_writes_its_entries_to_the_index_file(t):
 def a_segment_is_found_by_its_name(t):
     """find_segment gives the last segment that starts at or before an offset, or the first if none does."""
     directory = t.directory()
-    for first in (100, 110, 120):
+    for first in (1000, 1010, 1020):
         (directory / f"{first:010d}.log").write_bytes(stored(first, 10).data)
-    t.say("three segments start at 100, 110 and 120")
+    t.say("three segments start at 1000, 1010 and 1020")
     with PartitionLog(directory, disk=WatchedDisk()) as log, log.segments() as segments:
-        for offset, number in [(105, 0), (109, 0), (110, 1), (119, 1), (120, 2), (999, 2), (100, 0), (99, 0)]:
+        for offset, number in [(1005, 0), (1009, 0), (1010, 1), (1019, 1), (1020, 2), (9999, 2), (1000, 0), (999, 0)]:
             t.equal(f"find_segment(segments, {offset})", find_segment(segments.all, offset), number)
+            t.equal(f"find_segment(segments[:1], {offset})", find_segment(segments.all[:1], offset), 0)
 
 
 @check(15)
 def the_log_rolls_before_a_segment_overflows(t):
-    """The log rolls before a batch that would take the segment past segment_bytes, unless the segment is empty."""
+    """The log rolls before a batch that would take the segment past segment_bytes, or that starts more than
+    MAX_RELATIVE offsets after it, unless the segment is empty."""
     size = len(stored(10).data)
     for together in (False, True):
         directory = t.directory()
         how = "in one call" if together else "one at a time"
-        t.say(f"a new log with segment_bytes={3 * size} gets offsets 10 to 17, of {size} bytes each, {how}")
+        t.case(f"a new log with segment_bytes={3 * size} gets offsets 10 to 17, of {size} bytes each, {how}")
         (directory / "0000000010.log").touch()
         with PartitionLog(directory, LogConfig(segment_bytes=3 * size), disk=WatchedDisk()) as log:
             batches = [stored(offset) for offset in range(10, 18)]
             for call in [batches] if together else [[batch] for batch in batches]:
                 log.append_replicated(call)
         t.equal("the size of each segment", segments_in(directory), {10: 3 * size, 13: 3 * size, 16: 2 * size})
-    directory = t.directory()
-    t.say("a new log with segment_bytes=10 gets a batch of offsets 0 to 4, and then one of 5 to 6")
-    with PartitionLog(directory, LogConfig(segment_bytes=10), disk=WatchedDisk()) as log:
-        log.append_replicated([stored(0, 5), stored(5, 2)])
-        with log.segments() as segments:
-            t.equal("the list of segments", [segment.base_offset for segment in segments.all], [0, 5])
-    directory = t.directory()
-    t.say("a new log gets offsets 0 and 2**32, which is too far for one index to hold")
-    with PartitionLog(directory, disk=WatchedDisk()) as log:
-        log.append_replicated([stored(0), stored(2**32)])
-    t.equal("the list of segments", list(segments_in(directory)), [0, 2**32])
+    small = [stored(offset) for offset in range(1000, 1006)]
+    size = len(small[0].data)
+    far = 1000 + MAX_RELATIVE
+    for segment_bytes, first_name, calls, names in [
+        (10, 0, [[stored(0, 5), stored(5, 2)]], [0, 5]),
+        (10, 1000, [[stored(1000, 5)], [stored(1007, 2)]], [1000, 1007]),
+        (3 * size - 1, 1000, [small], [1000, 1002, 1004]),
+        (3 * size, 1000, [small[:2], small[2:]], [1000, 1003]),
+        (3 * size, 1000, [[small[0], stored(1001, size=1000), *small[2:4]]], [1000, 1001, 1002]),
+        (10_000, 0, [[stored(0), stored(2**32)]], [0, 2**32]),
+        (10_000, 1000, [[small[0], stored(far, 2), stored(far + 2), stored(far + 3)]], [1000, far + 2]),
+        (10_000, 1000, [small[:1], [stored(far + 1)], [stored(far + 2)]], [1000, far + 1]),
+        (10_000, 1000, [[stored(far + 1)]], [1000]),
+    ]:
+        t.equal("the list of segments", written(t, segment_bytes, first_name, *calls)[0], names)
 
 
 @check(5)
@@ -177,9 +220,28 @@ def neighbours_share_a_write(t):
         log.append_batches([new(offset) for offset in range(50)], epoch=0)
         t.equal("the log's end", log.log_end, 50)
     t.equal("the number of writes", disk.writes, 1)
+    batches = [stored(offset) for offset in range(10, 18)]
+    names, writes = written(t, 3 * len(batches[0].data), 10, batches)
+    t.equal(f"the number of writes to {len(names)} segments", writes, len(names))
 
 
-@check(15, seeds=6)
+@check(5)
+def a_failed_write_is_not_hidden(t):
+    """If a write or a roll fails, its error leaves `_write`, and no later batch is written."""
+    batches = [stored(offset) for offset in range(10, 18)]
+    config = LogConfig(segment_bytes=3 * len(batches[0].data))
+    for step, name, log_end in [("write", 10, 10), ("open", 13, 13), ("write", 13, 13), ("write", 16, 16)]:
+        directory, disk = t.directory(), FailingDisk()
+        (directory / "0000000010.log").touch()
+        t.case(f"offsets 10 to 17 come in one call, three to a segment; the disk fails to {step} {name:010d}.log")
+        with PartitionLog(directory, config, disk=disk) as log:
+            disk.fail(step, f"{name:010d}.log")
+            with t.raises(StorageError, "the append"):
+                log.append_replicated(batches)
+            t.equal("the log's end", log.log_end, log_end)
+
+
+@check(10, seeds=4)
 def any_record_is_a_short_read_away(t):
     """Every record is read back from its offset, after a restart too, without reading a whole segment."""
     directory, disk = t.directory(), WatchedDisk()

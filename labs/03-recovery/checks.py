@@ -1,18 +1,27 @@
 """The checks of the recovery lab. Run them with: python3 scripts/lab.py check"""
 
+import contextlib
+import itertools
+import logging
+
 from common.batches import new, offsets_in, stored
-from common.disks import PowerDisk, WatchedDisk
+from common.disks import FailingDisk, FullDisk, PowerDisk, WatchedDisk
 from labkit import Broken, check
 
 from storage import CorruptLogError, LogConfig, LogSegment, PartitionLog
-from storage.batch import NewBatch
+from storage.batch import Damage, NewBatch
+from storage.events import EventKind, EventLog
 from storage.formats.json_format import JsonBatch
 from storage.record import Records
-from storage.recovery import cut_tail
+from storage.recovery import cut_tail, is_torn, recover_active
 from storage.segment import MAX_UNSYNCED
 
 SEGMENT = "0000000000.log"
 FORMATS = ("json", "binary")
+
+# For checks that call is_torn alone: a damaged line of 100 bytes, and some places in the file for it to start at.
+LINE = b"x" * 100
+STARTS = (0, 37, 1003, MAX_UNSYNCED + 777)
 
 
 def segment_with(t, data):
@@ -55,6 +64,43 @@ def expect_refusal(t, format, data):
     with t.raises(CorruptLogError, "opening the log"):
         PartitionLog(directory, LogConfig(format), disk=WatchedDisk()).close()
     t.require((directory / SEGMENT).read_bytes() == data, "the damaged segment was changed")
+
+
+def damaged_file(t, start, line, after=b"", zeros=0, last=b""):
+    """The directory and the Damage of a segment that ends in `line`, `after`, so many `zeros`, and `last`."""
+    directory = t.directory()
+    with open(directory / SEGMENT, "wb") as file:
+        file.seek(start)
+        file.write(line + after)
+        file.seek(start + len(line + after) + zeros)
+        file.write(last)
+        size = file.truncate()
+    t.case(f"SMALLEST_HOLE is 8, and a file of {size} bytes has a damaged line from {start} up to {start + len(line)}")
+    return directory, Damage(start, start + len(line), "it does not match its checksum")
+
+
+def expect_verdict(t, torn, what, line, after=b"", *, zeros=0, last=b"", has_other_cause=False):
+    """Ask is_torn alone about such a file."""
+
+    class Format(JsonBatch):
+        @classmethod
+        def has_other_cause(cls, damaged):
+            t.equal("what has_other_cause is given", bytes(damaged), line)
+            return has_other_cause
+
+    for start in STARTS:
+        directory, damage = damaged_file(t, start, line, after, zeros, last)
+        t.say(what)
+        t.equal("is_torn", bool(is_torn(LogSegment(WatchedDisk(), directory, 0, Format), damage)), torn)
+
+
+def recover(directory, disk, heard):
+    """Call recover_active alone. Each event that it emits is added to the list `heard`."""
+    recover_active(LogSegment(disk, directory, 0, JsonBatch), 0, EventLog("storage", [heard.append]))
+
+
+def warnings_in(heard):
+    return [event for event in heard if event.kind is EventKind.RECOVERY and event.level >= logging.WARNING]
 
 
 @check(10)
@@ -114,7 +160,7 @@ def a_second_crash_loses_nothing(t):
     t.require(disk.survivors().get(SEGMENT) == b"whole", "the cut segment was not synced through segment.disk")
 
 
-@check(20)
+@check(10)
 def a_write_may_stop_at_any_byte(t):
     """Wherever a write stopped, the log is cut back to its last whole batch, and goes on from there."""
     for format in FORMATS:
@@ -145,17 +191,33 @@ def holes_near_the_end_are_torn(t):
     first, second, third = batches("binary", size=1000)
     t.case("binary: a whole batch, then a hole of 512 zeros that starts 100 bytes before the end of the next")
     expect_cut(t, "binary", first + zeroed(second + third, len(second) - 100, 512), len(first), 2)
+    for what, line, after in [
+        ("the line starts with one zero", zeroed(LINE, 0, 1), LINE),
+        ("8 zeros start at the line's second byte", zeroed(LINE, 1, 8), LINE),
+        ("8 zeros start at the line's last byte", zeroed(LINE, 99, 1), bytes(7) + LINE),
+        ("the line's last byte is zero, and ends the file", zeroed(LINE, 99, 1), b""),
+        ("the line's last byte is zero, and so are the 3 that are left", zeroed(LINE, 99, 1), bytes(3)),
+    ]:
+        expect_verdict(t, True, what, line, after)
+    for hole in (0, 43):
+        what = f"8 zeros start {hole} bytes into the line, which is exactly MAX_UNSYNCED from the end"
+        expect_verdict(t, True, what, zeroed(LINE, hole, 8), LINE, zeros=MAX_UNSYNCED + hole - 201, last=b"x")
+    what = "the line's last byte is zero, and so are the more than MAX_UNSYNCED that are left"
+    expect_verdict(t, True, what, zeroed(LINE, 99, 1), zeros=MAX_UNSYNCED + 50)
 
 
 @check(15, seeds=20)
 def damage_is_never_cut(t):
-    """A flipped bit is not a crash's work, even in the last batch: raise CorruptLogError and change nothing."""
+    """A flipped bit is not a crash's work, even in the last batch, and nor is a batch out of order: raise
+    CorruptLogError and change nothing."""
     format = t.random.choice(FORMATS)
     parts = batches(format)
     victim = t.random.choice([0, 1, 2, 2])
     position = sum(map(len, parts[:victim])) + parts[victim].index(b"record") + t.random.randrange(6)
     t.say(f"{format}: of three batches, number {victim + 1} has a bit flipped, at byte {position} of the file")
     expect_refusal(t, format, flipped(b"".join(parts), position, 1 << t.random.randrange(5)))
+    t.case(f"{format}: three whole batches, and then number {victim + 1} again")
+    expect_refusal(t, format, b"".join(parts) + parts[victim])
 
 
 @check(5)
@@ -179,6 +241,24 @@ def not_every_zero_is_a_hole(t):
     expect_refusal(t, "binary", data)
     t.say("the same, with a good batch after it, which is no part of the damaged frame")
     expect_refusal(t, "binary", data + stored(1, format="binary").data)
+    for what, line, after in [
+        ("the line has no zeros, and ends the file", LINE, b""),
+        ("the line has only 7 zeros", zeroed(LINE, 1, 7), LINE),
+        ("only 7 zeros start at the line's last byte", zeroed(LINE, 99, 1), bytes(6) + LINE),
+        ("8 zeros start just after the line", LINE, bytes(8) + LINE),
+        ("zeros start just after the line, and fill the rest of the file", LINE, bytes(50)),
+        ("the line's last byte is zero, and so is all the rest but for its first byte", zeroed(LINE, 99, 1), b"x\0\0"),
+    ]:
+        expect_verdict(t, False, what, line, after)
+    for hole in (0, 43):
+        what = f"8 zeros start {hole} bytes into the line, which is MAX_UNSYNCED + 1 from the end"
+        expect_verdict(t, False, what, zeroed(LINE, hole, 8), LINE, zeros=MAX_UNSYNCED + hole - 200, last=b"x")
+    for zeros in (MAX_UNSYNCED - 1, MAX_UNSYNCED, MAX_UNSYNCED + 50):
+        what = f"the line's last byte is zero, and so are the next {zeros}, but the file's last byte is not"
+        expect_verdict(t, False, what, zeroed(LINE, 99, 1), zeros=zeros, last=b"x")
+    for line, zeros in [(zeroed(LINE, 0, 1), 0), (zeroed(LINE, 43, 8), 0), (zeroed(LINE, 99, 1), MAX_UNSYNCED + 50)]:
+        what = "its zeros would be a hole, but has_other_cause says that they are not"
+        expect_verdict(t, False, what, line, zeros=zeros, has_other_cause=True)
 
 
 @check(5)
@@ -190,3 +270,52 @@ def what_is_recovered_is_synced(t):
     disk = PowerDisk(directory)
     with PartitionLog(directory, disk=disk):
         t.equal("what a power cut would now leave of it", disk.survivors()[SEGMENT], data)
+
+
+@check(5)
+def a_cut_is_reported(t):
+    """Whoever runs the broker gets a warning of the kind RECOVERY when something is cut, and only then."""
+    first, second = batches("json", 2)
+    for what, rest in [("nothing", b""), ("half a batch", second[:50])]:
+        t.case(f"json: a whole batch, then {what}")
+        heard = []
+        recover(segment_with(t, first + rest), WatchedDisk(), heard)
+        t.equal("whether there was a warning", bool(warnings_in(heard)), bool(rest))
+
+
+@check(5)
+def a_failing_disk_is_not_hidden(t):
+    """If the disk fails, its OSError leaves recover_active, and the torn bytes are still there or in their copy. Only
+    on a full disk may they be cut without a copy, and with a warning."""
+    first, second, third = batches("json")
+    for what, rest in [("half a batch", second[:50]), ("a batch with a hole in it", zeroed(second, 20, 8) + third)]:
+        for number in itertools.count(1):
+            directory, disk = segment_with(t, first + rest), FailingDisk()
+            disk.fail(number=number)
+            try:
+                recover(directory, disk, [])
+                outcome = "nothing"
+            except (OSError, CorruptLogError) as error:
+                outcome = "OSError" if isinstance(error, OSError) else type(error).__name__
+            if disk.failed is None:
+                break
+            t.case(f"json: a whole batch, then {what}. At step {number}, the disk fails to {disk.failed}")
+            t.equal("what recover_active raises", outcome, "OSError")
+            t.require(any(file.read_bytes().endswith(rest) for file in directory.iterdir()), "the torn bytes are lost")
+    directory, damage = damaged_file(t, 37, zeroed(LINE, 99, 1), zeros=MAX_UNSYNCED + 50)
+    for number in (1, 2, 3):
+        disk = FailingDisk()
+        disk.fail("read", number=number)
+        with contextlib.suppress(OSError):
+            is_torn(LogSegment(disk, directory, 0, JsonBatch), damage)
+            t.require(disk.failed is None, f"read number {number} failed, but is_torn gave a verdict all the same")
+    first_line = second.splitlines(keepends=True)[0]
+    for can_cut in (True, False):
+        t.case("json: a whole batch, then half a batch. The disk is full" + ("" if can_cut else ", and fails to cut"))
+        directory, disk, heard = segment_with(t, first + first_line), FullDisk(), []
+        if not can_cut:
+            disk.fail("truncate", SEGMENT)
+        with contextlib.suppress(OSError):
+            recover(directory, disk, heard)
+            t.equal("the segment's size, as nothing was raised,", (directory / SEGMENT).stat().st_size, len(first))
+            t.require(warnings_in(heard), "the tail was cut without a warning")

@@ -4,31 +4,46 @@ import contextlib
 import json
 import socket
 import time
+from pathlib import Path
 
 from common.batches import new
-from common.disks import WatchedDisk
+from common.disks import FailingDisk
 from labkit import Broken, check
 
 from broker import BrokerConfig, KafkaServer
 from client.cluster.connection import Connection
 from client.commands import KafkaCommand
+from client.errors import MiniKafkaError
 
 
 class Netcat:
     def __init__(self, t, server, stream, disk):
         self.t, self.server, self.stream, self.disk = t, server, stream, disk
+        self.directory = Path(server.broker.config.data_dir)
+        self.send("PING")
+        self.pong = self.next_line()
+
+    def send(self, *requests):
+        self.stream.write("".join(f"{request}\n" for request in requests).encode())
+        self.stream.flush()
+
+    def next_line(self):
+        return self.stream.readline().decode().strip()
 
     def ask(self, request):
         """The reply's code, its fields, and the lines after it."""
         self.t.say(request[:100])
-        self.stream.write(request.encode() + b"\n")
-        self.stream.flush()
-        reply = self.stream.readline().decode().strip()
+        self.send(request, "PING")  # replies keep their order, so a missing one shows at once
+        reply = self.next_line()
+        self.t.require(reply != self.pong, f"{request[:100]} got no reply; does the handler return its Reply?")
         self.t.require(reply, "the broker closed the connection; replay this check to see its traceback")
         self.t.say(reply)
         code, _, fields = reply.removeprefix("ERR ").partition(" ")
         fields = json.loads(fields)
-        return code, fields, [self.stream.readline().decode().strip() for _ in range(fields.get("lines", 0))]
+        lines = []
+        while (line := self.next_line()) not in (self.pong, ""):
+            lines.append(line)
+        return code, fields, lines
 
     def ok(self, request):
         code, fields, lines = self.ask(request)
@@ -50,7 +65,7 @@ class Netcat:
 def broker(t, directory=None):
     if "TAIL" not in KafkaCommand.__members__:
         raise NotImplementedError("TAIL is not written yet: see labs/04-command/README.md")
-    disk = WatchedDisk()
+    disk = FailingDisk()
     with (
         KafkaServer(BrokerConfig(port=0, data_dir=directory or t.directory()), disk=disk) as server,
         socket.create_connection((server.host, server.port)) as connection,
@@ -83,17 +98,25 @@ def the_last_records_come_oldest_first(t):
         records = [json.loads(line) for line in nc.ok("TAIL orders 0 6")[1]]
         t.equal("the content", [(r["key"], r["value"]) for r in records], [(key, f"for {key}") for key in "hijklm"])
         nc.expect("TAIL orders 0 1000", list(range(13)), 13)
+        nc.expect("TAIL orders 0 1", [12], 13)
         nc.expect("TAIL orders 1", [], 0)
+        nc.fill("orders", "n" * 1100)
+        nc.expect("TAIL orders 0 1000", list(range(113, 1113)), 1113)
 
 
 @check(5)
 def errors_are_those_of_fetch(t):
-    """A topic or partition that does not exist gets the usual error, and the connection stays usable."""
+    """A topic or partition that does not exist gets the usual error, a read that fails gets an error too, and the
+    connection stays usable."""
     with broker(t) as nc:
         nc.ok("CREATE_TOPIC orders")
         t.equal("the code", nc.ask("TAIL order 0")[0], "UNKNOWN_TOPIC")
         t.equal("the code", nc.ask("TAIL orders 1")[0], "UNKNOWN_PARTITION")
         nc.expect("TAIL orders 0", [], 0)
+        nc.fill("orders", "abc")
+        t.say("the disk fails the next read")
+        nc.disk.fail("read", ".log")
+        t.require(nc.ask("TAIL orders 0")[0] != "OK", "the read failed, so the reply must be an error")
 
 
 @check(10)
@@ -111,15 +134,30 @@ def both_protocols_and_formats_work(t):
 
 @check(15)
 def a_key_picks_its_own_last_records(t):
-    """With key=, TAIL gives the last `count` records that have that key, however far back they lie."""
+    """With key=, TAIL gives the last `count` records that have that key, however far back they lie. It steps
+    back by more than a few records at a time."""
     with broker(t) as nc:
+        nc.ok("CREATE_TOPIC small")
+        nc.fill("small", ["ann"] * 300)
+        nc.disk.bytes_read.clear()
+        nc.expect("TAIL small 0 1 key=nobody", [], 300)
+        times = nc.disk.bytes_read.total() // next(nc.directory.glob("small/*/*.log")).stat().st_size
+        t.require(times <= 40, f"that read a batch of 300 records {times} times over")
         nc.ok("CREATE_TOPIC orders")
         nc.fill("orders", ["ann", "bob", "ann", "anna", None, "ann"])
-        nc.fill("orders", ["cy"] * 3000)
+        nc.fill("orders", ["cy"] * 1500)
         nc.fill("orders", ["ann", "cy"])
-        nc.expect("TAIL orders 0 3 key=ann", [2, 5, 3006], 3008)
-        nc.expect("TAIL orders 0 key=bob", [1], 3008)
-        nc.expect("TAIL orders 0 key=nobody", [], 3008)
+        nc.expect("TAIL orders 0 3 key=ann", [2, 5, 1506], 1508)
+        nc.expect("TAIL orders 0 key=bob", [1], 1508)
+        nc.expect("TAIL orders 0 key=nobody", [], 1508)
+        nc.ok("CREATE_TOPIC mixed")
+        keys = t.random.choices(["ann", "bob", "cy", None], [1, 6, 2, 1], k=600)
+        for first in range(0, 600, 20):
+            nc.fill("mixed", keys[first : first + 20])
+        t.case("the topic mixed has 600 records, in batches of 20")
+        for key, count in [("ann", 1), ("ann", 7), ("ann", 100), ("cy", 2), ("cy", 25), ("bob", 3), ("bob", 300)]:
+            offsets = [offset for offset in range(600) if keys[offset] == key]
+            nc.expect(f"TAIL mixed 0 {count} key={key}", offsets[-count:], 600)
 
 
 @check(15)
@@ -133,11 +171,13 @@ def offsets_may_start_late_and_have_gaps(t):
     with broker(t, directory) as nc:
         nc.expect("TAIL old 0 4", offsets[2:], 2002)
         nc.expect("TAIL old 0 1000", offsets, 2002)
+        nc.expect("TAIL old 0 3", offsets[3:], 2002)
 
 
 @check(15)
 def only_committed_records_are_shown(t):
-    """TAIL ends at the high watermark, or with local=true at the log's end."""
+    """TAIL ends at the high watermark, and only the leader answers it. With local=true any replica answers, up to its
+    log's end."""
     with broker(t) as nc:
         nc.ok("CREATE_TOPIC orders")
         nc.fill("orders", "abc")
@@ -146,6 +186,16 @@ def only_committed_records_are_shown(t):
         log.append_batches([new(3, 2)], log.last_epoch)
         log.sync()
         nc.expect("TAIL orders 0 2", [1, 2], 3)
+        nc.expect("TAIL orders 0 2 local=true", [3, 4], 5)
+        for request, next_offset in [("TAIL orders 0 key=b", 3), ("TAIL orders 0 key=b local=true", 5)]:
+            t.equal(f"next_offset in the reply to {request}", nc.ok(request)[0].get("next_offset"), next_offset)
+
+        def not_the_leader(*arguments):
+            raise MiniKafkaError("NOT_LEADER", "another broker leads this partition")
+
+        t.say("another broker takes over as the partition's leader")
+        nc.server.broker.leader_partition = not_the_leader
+        t.equal("the code", nc.ask("TAIL orders 0")[0], "NOT_LEADER")
         nc.expect("TAIL orders 0 2 local=true", [3, 4], 5)
 
 
@@ -156,6 +206,9 @@ def a_short_tail_is_a_short_read(t):
         nc.ok("CREATE_TOPIC orders")
         for _ in range(60):
             nc.fill("orders", ["k"] * 200)
-        nc.disk.bytes_read.clear()
-        nc.expect("TAIL orders 0 3", [11_997, 11_998, 11_999], 12_000)
-        t.require(nc.disk.bytes_read.total() < 250_000, f"that read {nc.disk.bytes_read.total()} bytes of the log")
+        nc.fill("orders", "ab")
+        nc.expect("TAIL orders 0 3", [11_999, 12_000, 12_001], 12_002)
+        for request in ("TAIL orders 0 3", "TAIL orders 0 1 key=k"):
+            nc.disk.bytes_read.clear()
+            nc.ok(request)
+            t.require(nc.disk.bytes_read.total() < 250_000, f"that read {nc.disk.bytes_read.total()} bytes of the log")

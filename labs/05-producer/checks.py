@@ -1,13 +1,14 @@
 """The checks of the producer lab. Run them with: python3 scripts/lab.py check"""
 
 from common.batches import new
+from common.copies import copied
 from common.disks import WatchedDisk
 from labkit import check
 
 from client.partitioner import java_hash_code, java_hash_partition
 from storage import LogConfig, PartitionLog
 from storage.errors import SequenceError, StaleProducerError
-from storage.producers import REMEMBERED_PRODUCERS, ProducerTable
+from storage.producers import REMEMBERED_PRODUCERS, ProducerTable, Remembered
 from storage.record import Origin
 
 # Each key's hashCode() on a JVM, and its partition among 7.
@@ -16,7 +17,10 @@ ASCII_KEYS = [
     ("hello world", 1794106052, 4), ("user-123", -267697872, 1), ("customer-1000000", -1328247166, 1),
     ("user_id", -147132913, 4), ("polygenelubricants", -2147483648, 2),
 ]  # fmt: skip
-OTHER_KEYS = [("café", 3045921), ("日本語", 25921943), ("😀", 1772899), ("key with 📦 inside", 1758907578)]
+OTHER_KEYS = [
+    ("café", 3045921), ("日本語", 25921943), ("😀", 1772899), ("key with 📦 inside", 1758907578),
+    ("한국어 키", 274433031), ("\ufeffa", 2023746),
+]  # fmt: skip
 
 
 class Partition:
@@ -24,21 +28,28 @@ class Partition:
 
     def __init__(self, t):
         self.t, self.table, self.end = t, ProducerTable(), 100
+        t.case("the table is empty")
 
     def send(self, sequence, records, expected, producer=7, epoch=0, may_start_anywhere=False):
         """`expected` is None for a new batch, an offset for a repeat, or an exception's class."""
-        origin = Origin(producer, epoch, sequence)
+        origin, records = copied((Origin(producer, epoch, sequence), records))
         what = f"producer {producer} in epoch {epoch} sends {records} record(s) with sequence {sequence}"
         self.t.say(what + (", and may start anywhere" if may_start_anywhere else ""))
+        before = self.entries(producer)
         try:
             verdict = self.table.check(origin, records, may_start_anywhere)
         except SequenceError as error:
             verdict = type(error)
         self.t.equal("the verdict", _shown(verdict), _shown(expected))
+        self.t.require(self.entries(producer) == before, "check changed the table; only update may")
         if verdict is None:
             self.t.say(f"  they are appended at offset {self.end}")
             self.table.update(origin, records, self.end)
             self.end += records
+
+    def entries(self, producer):
+        """The table's size, and what it has of this producer."""
+        return len(self.table.recent), list(self.table.recent.get(producer, []))
 
 
 def _shown(verdict):
@@ -60,6 +71,7 @@ def the_hash_goes_by_utf16_units(t):
     for key, code in OTHER_KEYS:
         t.equal(f"the hash of {key!r} in UTF-8", java_hash_code(key.encode()), code)
     t.equal(r"java_hash_code(b'caf\xe9')", java_hash_code(b"caf\xe9"), 3045921)
+    t.equal(r"java_hash_code(b'\x80\xc3\xa9\xff')", java_hash_code(b"\x80\xc3\xa9\xff"), 4006137)
 
 
 @check(10)
@@ -69,6 +81,8 @@ def a_key_has_one_partition(t):
         t.equal(
             f"the partition among 7 of {key!r}, whose hash is {code},", java_hash_partition(key.encode(), 7), partition
         )
+    for key, count, partition in [("bob", 1, 0), ("bob", 8, 5), ("user-123", 1000, 872), ("hello world", 1000, 52)]:
+        t.equal(f"the partition among {count} of {key!r}", java_hash_partition(key.encode(), count), partition)
 
 
 @check(15)
@@ -84,6 +98,11 @@ def sequences_count_records_from_zero(t):
     partition.table.check(Origin(7, 0, 3), 2)
     partition.send(3, 2, None)
     partition.send(5, 1, None)
+    partition.send(6, 500, None)
+    partition.send(0, 1, SequenceError)
+    partition.send(505, 1, SequenceError)
+    partition.send(507, 1, SequenceError)
+    partition.send(506, 1, None)
 
 
 @check(15)
@@ -94,6 +113,7 @@ def a_retry_gets_its_first_offset(t):
     partition.send(0, 2, None)
     partition.send(0, 2, 0)
     partition.send(0, 3, SequenceError)
+    partition.send(0, 1, SequenceError)
     partition.end = 50
     for sequence in (2, 4, 6, 8):
         partition.send(sequence, 2, None)
@@ -102,6 +122,14 @@ def a_retry_gets_its_first_offset(t):
     partition.send(10, 2, None)
     partition.send(2, 2, 50)
     partition.send(0, 2, SequenceError)
+    remembered = [Remembered(0, sequence, 2, 48 + sequence) for sequence in (2, 4, 6, 8, 10)]
+    t.equal("recent[7]", partition.table.recent[7], remembered)
+    partition.send(12, 500, None)
+    partition.send(512, 500, None)
+    partition.send(512, 500, 560)
+    partition.send(0, 1, None, producer=8, epoch=1000)
+    partition.send(1, 1, None, producer=8, epoch=1000)
+    partition.send(0, 1, 1060, producer=8, epoch=1000)
 
 
 @check(10)
@@ -116,6 +144,14 @@ def a_new_epoch_fences_the_old(t):
     partition.send(2, 1, None, epoch=1)
     partition.send(3, 1, StaleProducerError)
     partition.send(0, 2, StaleProducerError)
+    partition.send(3, 1, SequenceError, epoch=1000, may_start_anywhere=True)
+    partition.send(0, 2, None, epoch=1000)
+    partition.send(0, 1, StaleProducerError, epoch=1)
+    partition.send(2, 1, None, epoch=1000)
+    partition.send(2, 1, 108, epoch=1000)
+    partition.send(3, 1, StaleProducerError, epoch=999)
+    partition.send(0, 1, None, producer=8)
+    t.equal("the set of epochs in recent[7]", {batch.producer_epoch for batch in partition.table.recent[7]}, {1000})
 
 
 @check(10)
@@ -125,11 +161,16 @@ def the_table_stays_small(t):
     for producer in range(REMEMBERED_PRODUCERS):
         partition.send(0, 1, None, producer=producer)
     partition.send(1, 1, None, producer=0)
+    partition.send(0, 1, 101, producer=1)  # a repeat is no write
     partition.send(9, 1, SequenceError, producer=5000)
     partition.send(0, 1, None, producer=5000)
     t.equal("the list of forgotten producers", sorted({*range(REMEMBERED_PRODUCERS)} - {*partition.table.recent}), [1])
     partition.send(9, 1, SequenceError, producer=0)
     partition.send(1, 1, None, producer=1)
+    partition.send(2, 1, None, producer=0)
+    partition.send(9, 1, None, producer=6000)
+    forgotten = sorted({*range(REMEMBERED_PRODUCERS)} - {*partition.table.recent})
+    t.equal("the list of forgotten producers", forgotten, [2, 3])
 
 
 @check(5)
@@ -139,7 +180,12 @@ def kafka_clients_get_their_two_allowances(t):
         partition = Partition(t)
         partition.send(2**31 - 2, 3, None, may_start_anywhere=True)
         partition.send(77, 1, SequenceError, may_start_anywhere=True)
+        partition.send(0, 1, SequenceError)
         partition.send(next_sequence, 1, None)
+    for limit, verdict in [(2**30, SequenceError), (2**31, None), (2**32, None)]:
+        partition = Partition(t)
+        partition.send(limit - 3, 3, None, may_start_anywhere=True)
+        partition.send(0, 1, verdict)
 
 
 @check(15, seeds=8)

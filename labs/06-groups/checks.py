@@ -3,9 +3,9 @@
 Most use one topic, "t", and write its partitions as plain numbers.
 """
 
-import copy
 from collections import Counter
 
+from common.copies import copied
 from common.simulator import simulated_cluster
 from labkit import check
 
@@ -27,8 +27,8 @@ def shown(shares):
 def assign(t, assignor, subscriptions, counts, previous):
     """Call an assignor, and hold it to what every assignor owes."""
     t.say(f"{assignor.__name__}: subscriptions {subscriptions}, partitions {counts}")
-    before = copy.deepcopy(previous)
-    shares = assignor(subscriptions, counts, previous)
+    before, previous = previous, copied(previous)
+    shares = assignor(copied(subscriptions), copied(counts), previous)
     t.say(f"  from {shown(before)}")
     t.say(f"  to   {shown(shares)}")
     t.require(previous == before, "`previous` was changed; make new sets")
@@ -45,8 +45,9 @@ def assign(t, assignor, subscriptions, counts, previous):
 class Stage:
     """A group whose targets the check sets, so that no assignor is needed."""
 
-    def __init__(self, t):
-        self.t, self.group = t, Group("g")
+    def __init__(self, t, generation=0):
+        self.t, self.group = t, Group("g", generation)
+        t.case(f"a group without members is in generation {generation}")
 
     def aim(self, **targets):
         for name, numbers in targets.items():
@@ -57,8 +58,10 @@ class Stage:
 
     def advance(self):
         generation = self.group.generation
+        targets = {name: set(member.target) for name, member in self.group.members.items()}
         self.group.advance()
         self.t.equal("the generation after advance()", self.group.generation, generation + 1)
+        self.t.equal("the targets", {name: member.target for name, member in self.group.members.items()}, targets)
         owned = {name: sorted(n for _, n in member.owned) for name, member in self.group.members.items()}
         self.t.say(f"  in generation {self.group.generation}, the members own {owned}")
 
@@ -76,10 +79,17 @@ class Stage:
         """The error's code, or OK."""
         self.t.say(f"{name} commits partition {number}, with generation={generation}")
         try:
-            self.group.check_owner(name, ("t", number), generation)
+            self.ask("check_owner", name, ("t", number), generation)
         except MiniKafkaError as error:
             return error.code
         return "OK"
+
+    def ask(self, method, *arguments):
+        """Call a method that must change nothing."""
+        before = copied(self.group)
+        result = getattr(self.group, method)(*copied(arguments))
+        self.t.require(self.group == before, f"{method} changed the group")
+        return result
 
 
 @check(10)
@@ -91,15 +101,22 @@ def range_cuts_each_topic_into_runs(t):
     shares = assign(t, assign_range, subscriptions, {"t": 3, "u": 1, "unwanted": 2}, {})
     t.equal("the result", shown(shares), {"ann": "t/0 t/1 u/0", "bob": "t/2", "cy": ""})
     assign(t, assign_range, {}, {"t": 3}, {})
+    for count, sizes in [(1, [1]), (5, [5]), (6, [3, 3]), (2, [1, 1, 0, 0]), (11, [3, 3, 3, 2]), (601, [301, 300])]:
+        names = ["ann", "bob", "cy", "dee"][: len(sizes)]
+        t.case(f"{len(names)} members share {count} partitions")
+        shares = assign(t, assign_range, dict.fromkeys(names, ["t"]), {"t": count}, {})
+        t.equal("the list of the shares' sizes", [len(shares[name]) for name in names], sizes)
+        in_order = [number for name in names for _, number in sorted(shares[name])]
+        t.require(in_order == list(range(count)), "the shares are not consecutive runs, in order of name")
 
 
 @check(15, seeds=40)
 def sticky_shares_are_even(t):
     """No member keeps a partition that another subscriber, with at least two fewer in all, could take."""
-    subscriptions, counts, shares = {}, {"t": 4, "u": 3, "v": 2}, {}
+    subscriptions, counts, shares = {}, {"tea": 4, "urn": 3, "van": 2}, {}
     for _ in range(8):
-        name, topic = t.random.choice(["ann", "bob", "cy", "dee"]), t.random.choice("tuv")
-        subscriptions[name] = sorted(t.random.sample("tuv", t.random.randint(1, 3)))
+        name, topic = t.random.choice(["ann", "bob", "cy", "dee"]), t.random.choice(sorted(counts))
+        subscriptions[name] = sorted(t.random.sample(sorted(counts), t.random.randint(1, 3)))
         counts[topic] = t.random.randint(1, 7)  # it may have been deleted and made again, smaller
         if t.random.random() < 0.3:
             del subscriptions[t.random.choice(sorted(subscriptions))]
@@ -117,9 +134,10 @@ def sticky_moves_as_little_as_it_can(t):
     members, shares, counts = {"ann"}, {}, {"t": t.random.randint(1, 9), "u": t.random.randint(1, 5)}
     for _ in range(8):
         members = members ^ {t.random.choice(["ann", "bob", "cy", "dee", "eve"])} or {"ann"}
-        counts["t"] += t.random.choice([0, 0, 0, 2])
-        previous = {name: share for name, share in shares.items() if name in members}
-        shares = assign(t, assign_sticky, {name: ["t", "u"] for name in sorted(members)}, counts, previous)
+        counts["t"] = max(1, counts["t"] + t.random.choice([0, 0, 0, 2, 5, -2]))
+        existing = {(topic, number) for topic in counts for number in range(counts[topic])}
+        previous = {name: share & existing for name, share in shares.items() if name in members}
+        shares = assign(t, assign_sticky, {name: ["t", "u"] for name in sorted(members)}, counts, shares)
         each, extra = divmod(sum(counts.values()), len(members))
         held = [len(share) for share in previous.values()]
         possible = sum(min(size, each) for size in held) + min(extra, sum(size > each for size in held))
@@ -131,22 +149,36 @@ def sticky_moves_as_little_as_it_can(t):
 def every_broker_gets_the_same_answer(t):
     """The result depends on no order of a dict or a set, which differs from one broker's process to the next."""
 
-    def on_broker(node, assignor):
+    def on_broker(node, assignor, subscriptions, counts, previous):
         class Name(str):  # Python salts the hash of a string afresh in each process
             def __hash__(self):
                 return hash((node, *self.encode()))
 
-        names = [Name(name) for name in t.random.sample(["ann", "bob", "cy", "dee"], 4)]
-        topics = [Name(topic) for topic in t.random.sample("tu", 2)]
-        previous = {Name("bob"): {(topic, number) for topic in topics for number in range(4)}}
-        shares = assignor(dict.fromkeys(names, sorted(topics)), dict.fromkeys(topics, 7), previous)
+        def shuffled(mapping):
+            return [(Name(name), mapping[name]) for name in t.random.sample(sorted(mapping), len(mapping))]
+
+        shares = assignor(
+            {member: [Name(topic) for topic in topics] for member, topics in shuffled(subscriptions)},
+            dict(shuffled(counts)),
+            {member: {(Name(topic), number) for topic, number in share} for member, share in shuffled(previous)},
+        )
         t.say(f"{assignor.__name__} on broker {node}: {shown(shares)}")
         return shown(shares)
 
+    names = ["ann", "bob", "cy", "dee"]
     for assignor in (assign_range, assign_sticky):
-        first = on_broker(1, assignor)
-        for node in range(2, 7):
-            t.require(on_broker(node, assignor) == first, f"brokers 1 and {node} disagree, given the same input")
+        for _ in range(20):
+            subscriptions = {name: sorted(t.random.sample("tuv", t.random.randint(2, 3))) for name in names}
+            counts = {topic: t.random.randint(2, 7) for topic in "tuv"}
+            previous = {name: set() for name in t.random.sample(names, t.random.randint(1, 2))}
+            for topic in counts:
+                for number in range(counts[topic] - t.random.randint(0, 2)):
+                    previous[t.random.choice(sorted(previous))].add((topic, number))
+            t.case(f"subscriptions {subscriptions}, partitions {counts}, previous {shown(previous)}")
+            first = on_broker(1, assignor, subscriptions, counts, previous)
+            for node in range(2, 6):
+                answer = on_broker(node, assignor, subscriptions, counts, previous)
+                t.require(answer == first, f"brokers 1 and {node} disagree, given the same input")
 
 
 @check(15)
@@ -165,54 +197,64 @@ def a_partition_waits_for_its_old_owner(t):
     stage.expect("ann", assignment=[0, 2])
     granted = {n: since for member in stage.group.members.values() for (_, n), since in member.owned.items()}
     t.equal("the generation in which each was granted", dict(sorted(granted.items())), {0: 1, 1: 3, 2: 1, 3: 2})
+    t.say("bob is also to have partition 0 of another topic, u")
+    stage.group.members["bob"].target.add(("u", 0))
+    stage.advance()
+    t.equal("bob's assignment", stage.group.view("bob")["assignment"], {"t": [1, 3], "u": [0]})
 
 
 @check(10)
 def a_heartbeat_releases_only_what_it_has_heard_of(t):
     """A heartbeat with a generation lets go of what has been revoking since that generation or earlier, without a
     break. One without lets go of all that is revoking."""
-    stage = Stage(t)
 
-    def expect(generation, numbers):
-        found = sorted(number for _, number in stage.group.releasable("ann", generation))
+    def expect(stage, generation, numbers):
+        found = sorted(number for _, number in stage.ask("releasable", "ann", generation))
         t.equal(f"releasable('ann', {generation})", found, numbers)
 
-    stage.aim(ann=[0, 1, 2])
-    stage.aim(ann=[0, 1], bob=[2])
-    stage.aim(ann=[0], cy=[1])
-    for generation, numbers in [(1, []), (2, [2]), (3, [1, 2]), (None, [1, 2])]:
-        expect(generation, numbers)
-    stage.aim(ann=[0, 2], bob=[])
-    stage.aim(ann=[0], bob=[2])
-    expect(4, [1])
-    expect(5, [1, 2])
+    for start in (0, 1000):
+        stage = Stage(t, start)
+        stage.aim(ann=[0, 1, 2])
+        stage.aim(ann=[0, 1], bob=[2])
+        stage.aim(ann=[0], cy=[1])
+        for generation, numbers in [(0, []), (start + 1, []), (start + 2, [2]), (start + 3, [1, 2]), (None, [1, 2])]:
+            expect(stage, generation, numbers)
+        stage.aim(ann=[0, 2], bob=[])
+        stage.aim(ann=[0], bob=[2])
+        expect(stage, start + 4, [1])
+        expect(stage, start + 5, [1, 2])
 
 
 @check(10)
 def only_the_owner_commits(t):
     """The owner may commit, even while revoking. Others get NOT_OWNER, and a commit from before the grant gets
     STALE_GENERATION."""
-    stage = Stage(t)
 
-    def expect(name, number, generation, code):
+    def expect(stage, name, number, generation, code):
         t.equal("the answer", stage.commit(name, number, generation), code)
 
-    stage.aim(ann=[0, 1])
-    stage.aim(ann=[0], bob=[1])
-    expect("ann", 0, 1, "OK")
-    expect("ann", 1, 2, "OK")
-    expect("ann", 1, None, "OK")
-    expect("bob", 1, 2, "NOT_OWNER")
-    expect("ann", 9, 2, "NOT_OWNER")
-    expect("nobody", 0, 2, "UNKNOWN_MEMBER")
-    expect("ann", 0, 99, "STALE_GENERATION")
-    stage.let_go("ann", 1)
-    expect("ann", 1, 2, "NOT_OWNER")
-    expect("bob", 1, 3, "OK")
-    stage.aim(ann=[0, 1], bob=[])
-    stage.let_go("bob", 1)
-    expect("ann", 1, 2, "STALE_GENERATION")
-    expect("ann", 1, 5, "OK")
+    for start in (0, 1000):
+        stage = Stage(t, start)
+        stage.aim(ann=[0, 1])
+        stage.aim(ann=[0], bob=[1])
+        expect(stage, "ann", 0, start + 1, "OK")
+        expect(stage, "ann", 1, start + 2, "OK")
+        expect(stage, "ann", 1, None, "OK")
+        expect(stage, "bob", 1, start + 2, "NOT_OWNER")
+        expect(stage, "bob", 1, None, "NOT_OWNER")
+        expect(stage, "ann", 9, start + 2, "NOT_OWNER")
+        expect(stage, "nobody", 0, start + 2, "UNKNOWN_MEMBER")
+        expect(stage, "ann", 0, start + 99, "STALE_GENERATION")
+        stage.let_go("ann", 1)
+        expect(stage, "ann", 1, start + 2, "NOT_OWNER")
+        expect(stage, "bob", 1, start + 2, "STALE_GENERATION")
+        expect(stage, "bob", 1, start + 3, "OK")
+        stage.aim(ann=[0, 1], bob=[])
+        stage.let_go("bob", 1)
+        expect(stage, "ann", 1, start + 2, "STALE_GENERATION")
+        expect(stage, "ann", 1, start + 4, "STALE_GENERATION")
+        expect(stage, "ann", 1, start + 5, "OK")
+        expect(stage, "ann", 0, start + 1, "OK")  # she has had this one all along, whatever she was granted since
 
 
 @check(10, seeds=40)

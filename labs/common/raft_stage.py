@@ -2,8 +2,9 @@
 
 import random
 
+from common.copies import copied
 from raft.core import RaftCore
-from raft.log import DurableState, RaftLog, RaftRecord, Vote
+from raft.log import DurableState, RaftLog, RaftRecord, Snapshot, Vote
 from raft.sim.describe import describe, describe_records
 from raft.state import RaftLimits, RaftTiming
 
@@ -15,15 +16,23 @@ def records(*terms, first=1):
 
 
 class Node:
-    """A follower whose log has one record of each of `terms`. Its `core` holds the rules under test."""
+    """A follower whose log has one record of each of `terms`. Its `core` holds the rules under test.
 
-    def __init__(self, t, *terms, term=None, voted_for=None, node_id=1, size=3):
+    The voters are `size` nodes, numbered from `first_id`. `base` is the index and term of the last record that a
+    snapshot has replaced. A new node begins a new case in the trace, unless it is `beside` another.
+    """
+
+    def __init__(self, t, *terms, term=None, voted_for=None, node_id=1, size=3, first_id=1, base=(0, 0), beside=False):
         self.t = t
-        term = max(terms, default=0) if term is None else term
-        durable = DurableState(Vote(term, voted_for), log=RaftLog(records=records(*terms)))
-        self.core = RaftCore(node_id, range(1, size + 1), durable, 0.0, random.Random(1), TIMING, RaftLimits())
+        log = RaftLog(*base, copied(records(*terms, first=base[0] + 1)))
+        term = log.last_term if term is None else term
+        durable = DurableState(copied(Vote(term, voted_for)), Snapshot(*base, {}), log)
+        voters = range(first_id, first_id + size)
+        self.core = RaftCore(node_id, voters, durable, 0.0, random.Random(1), TIMING, RaftLimits())
         vote = "" if voted_for is None else f", where it voted for node {voted_for}"
-        t.say(f"node {node_id} of {size} is in term {term}{vote}, with the log {describe_records(records(*terms))}")
+        snapshot = f"a snapshot up to {base[0]}@{base[1]} and " if base[0] else ""
+        line = f"node {node_id} of {size} is in term {term}{vote}, with {snapshot}the log "
+        (t.say if beside else t.case)(line + describe_records(log.records))
 
     @property
     def role(self):
@@ -36,7 +45,7 @@ class Node:
     def hear(self, message, at=None):
         """Deliver a message, and return those that the node sends, each with its addressee."""
         self.t.say(("" if at is None else f"at {at:.2f} s, ") + describe(self.core.node_id, message))
-        self.core.receive(message, self.core.now if at is None else at)
+        self.core.receive(copied(message), self.core.now if at is None else at)
         return self.turn()
 
     def answer(self, message, at=None):
@@ -55,6 +64,7 @@ class Node:
         self.core.term += 1
         self.core.voted_for = self.core.node_id
         self.core.become_leader()
+        self.core.term = copied(self.core.term)
         log = describe_records(self.core.log.records)
         self.t.say(f"node {self.core.node_id} now leads term {self.core.term}, with the log {log}")
         return self.turn()

@@ -53,6 +53,13 @@ def test_a_differently_written_solution_scores_100_on_the_labs_seeds_and_on_othe
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("lab", CODING_LABS, ids=name_of)
+def test_a_third_right_answer_passes_the_checks_that_could_be_too_strict(lab, tmp_path):
+    checks = [check for check in lab.checks() if "simulator" not in check.name]  # a simulator judges only outcomes
+    assert lost_by(lab, starter.solved(lab, CODE, "another_right_answer"), tmp_path, checks) == {}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("lab", "name"), WRONG, ids=[f"{lab.name}-{name}" for lab, name in WRONG])
 def test_a_wrong_solution_loses_the_points_that_it_should(lab, name, tmp_path):
     expected = set(ast.literal_eval(starter.solutions(lab)[name]["loses"].partition("=")[2].strip()))

@@ -57,6 +57,35 @@ class alternative:
                 self._append_to_active(group)
 
 
+class another_right_answer:
+    """A linear `find_segment`, a recursive `_write`, and an `add` that leaves it to `struct` to say what fits."""
+
+    class OffsetIndex:
+        def add(self, offset, position):
+            try:
+                self.data += ENTRY.pack(offset - self.base_offset, position)
+            except struct.error:
+                return
+
+    def find_segment(segments, offset):
+        for number in reversed(range(len(segments))):
+            if segments[number].base_offset <= offset:
+                return number
+        return 0
+
+    class PartitionLog:
+        def _write(self, batches):
+            used = self._active.size
+            for number, batch in enumerate(batches):
+                room = self.config.segment_bytes - used
+                if used > 0 and (len(batch.data) > room or batch.offsets[0] > self._active.base_offset + MAX_RELATIVE):
+                    self._append_to_active(batches[:number])
+                    self._roll(batch.offsets[0])
+                    return self._write(batches[number:])
+                used += len(batch.data)
+            self._append_to_active(batches)
+
+
 class floor_skips_an_exact_match:
     loses = ["floor_and_higher_bracket_an_offset"]
 
@@ -94,7 +123,7 @@ class wraps_round_before_the_first_segment:
 
 
 class rolls_once_it_has_overflowed:
-    loses = ["the_log_rolls_before_a_segment_overflows", "neighbours_share_a_write"]
+    loses = ["the_log_rolls_before_a_segment_overflows", "neighbours_share_a_write", "a_failed_write_is_not_hidden"]
 
     class PartitionLog:
         def _write(self, batches):
@@ -102,3 +131,22 @@ class rolls_once_it_has_overflowed:
                 if self._active.size > self.config.segment_bytes:
                     self._roll(batch.offsets[0])
                 self._append_to_active([batch])
+
+
+class names_a_segment_for_the_logs_end:
+    """That is the batch's first offset only while offsets have no gaps."""
+
+    loses = ["the_log_rolls_before_a_segment_overflows"]
+
+    class PartitionLog:
+        def _write(self, batches):
+            gathered, size = [], self._active.size
+            for batch in batches:
+                too_far = batch.offsets[0] - self._active.base_offset > MAX_RELATIVE
+                if size and (too_far or size + len(batch.data) > self.config.segment_bytes):
+                    self._append_to_active(gathered)
+                    self._roll(self.log_end)
+                    gathered, size = [], 0
+                gathered.append(batch)
+                size += len(batch.data)
+            self._append_to_active(gathered)

@@ -14,7 +14,7 @@ class alternative:
                 break
             except UnreadableTail as rest:
                 if is_torn(segment, rest.damage):
-                    cut_tail(segment, rest.whole_up_to)
+                    events.warning(EventKind.RECOVERY, f"moved a torn tail to {cut_tail(segment, rest.whole_up_to)}")
                     break
                 raise
         _sync_recovered(segment)
@@ -44,6 +44,33 @@ class alternative:
         return copy
 
 
+class another_right_answer:
+    """Asks `has_other_cause` first, walks through the line byte by byte, and warns before it cuts."""
+
+    def recover_active(segment, start, events):
+        try:
+            for found in segment.batches(start):
+                segment.track(*found)
+        except UnreadableTail as rest:
+            if not is_torn(segment, rest.damage):
+                raise rest
+            events.warning(EventKind.RECOVERY, f"cutting {segment.path} at {rest.whole_up_to}")
+            cut_tail(segment, rest.whole_up_to)
+        _sync_recovered(segment)
+
+    def is_torn(segment, damage):
+        if damage is None:
+            return True
+        data = segment.disk.read(segment.path)
+        if segment.batch_type.has_other_cause(data[damage.start : damage.end]):
+            return False
+        for position in range(max(damage.start, len(data) - MAX_UNSYNCED), damage.end):
+            length = 1 if position == damage.start else segment.batch_type.SMALLEST_HOLE
+            if data.startswith(bytes(length), position):
+                return True
+        return data.count(0, damage.end - 1) == len(data) - damage.end + 1
+
+
 class cuts_at_any_error:
     loses = ["damage_is_never_cut", "not_every_zero_is_a_hole"]
 
@@ -66,7 +93,7 @@ class takes_eight_zeros_anywhere_for_a_hole:
 
 
 class cuts_before_it_copies:
-    loses = ["a_second_crash_loses_nothing"]
+    loses = ["a_second_crash_loses_nothing", "a_failing_disk_is_not_hidden"]
 
     def cut_tail(segment, position):
         torn, kept = segment.disk.read(segment.path, position), spare_name(segment, ".torn")
@@ -104,6 +131,7 @@ class reads_from_zero_and_never_syncs:
             if not is_torn(segment, rest.damage):
                 raise
             cut_tail(segment, rest.whole_up_to)
+            events.warning(EventKind.RECOVERY, "cut a torn tail")
 
 
 class cuts_at_the_damaged_line:
@@ -119,6 +147,7 @@ class cuts_at_the_damaged_line:
             if not is_torn(segment, rest.damage):
                 raise
             cut_tail(segment, rest.damage.start if rest.damage else rest.whole_up_to)
+            events.warning(EventKind.RECOVERY, "cut a torn tail")
         _sync_recovered(segment)
 
 
@@ -135,3 +164,21 @@ class takes_a_later_hole_for_the_cause:
         has_one = bytes(segment.batch_type.SMALLEST_HOLE) in rest[-MAX_UNSYNCED:]
         hole = starts_with_one or has_one or not any(rest[length - 1 :])
         return hole and not segment.batch_type.has_other_cause(rest[:length])
+
+
+class swallows_every_other_error:
+    """A batch out of order, or a failed fsync, then passes for the end of the log."""
+
+    loses = ["damage_is_never_cut", "a_failing_disk_is_not_hidden"]
+
+    def recover_active(segment, start, events):
+        try:
+            for position, batch in segment.batches(start):
+                segment.track(position, batch)
+        except UnreadableTail as rest:
+            if not is_torn(segment, rest.damage):
+                raise
+            events.warning(EventKind.RECOVERY, f"kept a torn tail as {cut_tail(segment, rest.whole_up_to)}")
+        except Exception:
+            pass
+        _sync_recovered(segment)

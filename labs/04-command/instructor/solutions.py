@@ -81,6 +81,23 @@ class alternative:
             reach *= 10
 
 
+class another_right_answer:
+    """Steps back by a fixed 500 offsets, and reads through `Partition.read`, which turns errors into replies."""
+
+    @handles(KafkaCommand.TAIL)
+    def tail(session, topic, partition, count, key, local):
+        replica = session.broker.readable_partition(topic, partition, local, session.deadline)
+        start, end = _tail_bounds(replica.bounds(), local)
+        matches = []
+        for high in range(end, start, -500):
+            batches = replica.read(max(start, high - 500), 500, 1 << 30, local, whole=False).batches
+            rows = [(batch, row) for batch in batches for row in _rows_with(batch, key) if batch.offsets[row] < high]
+            matches = rows + matches
+            if len(matches) >= count:
+                break
+        return Reply({"next_offset": end}, batches=[batch.select([row]) for batch, row in matches[-count:]])
+
+
 class looks_only_at_the_last_offsets:
     loses = ["a_key_picks_its_own_last_records", "offsets_may_start_late_and_have_gaps"]
 
@@ -110,7 +127,41 @@ class thinks_that_logs_start_at_zero:
 
 
 class compares_text_with_bytes:
-    loses = ["a_key_picks_its_own_last_records"]
+    loses = ["a_key_picks_its_own_last_records", "a_short_tail_is_a_short_read"]
 
     def _rows_with(batch, key):
         return [row for row, found in enumerate(batch.columns().keys) if key is None or found == key]
+
+
+class asks_the_leader_for_a_local_read:
+    loses = ["only_committed_records_are_shown"]
+
+    @handles(KafkaCommand.TAIL)
+    def tail(session, topic, partition, count, key, local):
+        replica = session.broker.leader_partition(topic, partition, session.deadline)
+        start, end = _tail_bounds(replica.bounds(), local)
+        found = []
+        for low, high in _windows(start, end, count):
+            for batch in reversed(replica.log.read_batches(low, high, high - low, 2**62)):
+                if count and (rows := _rows_with(batch, key)[-count:]):
+                    found.append(batch.select(rows))
+                    count -= len(rows)
+            if not count:
+                break
+        return Reply({"next_offset": end}, batches=found[::-1])
+
+
+class declares_other_limits:
+    loses = ["the_command_is_declared", "the_last_records_come_oldest_first"]
+
+    class KafkaCommand:
+        TAIL = (
+            100,
+            "Read the last records of a partition",
+            "TAIL orders 0 5",
+            TOPIC,
+            PARTITION,
+            optional("count", Number(1, 1001), "how many records", 9),
+            named("key", NAME, "only records with this key"),
+            LOCAL,
+        )

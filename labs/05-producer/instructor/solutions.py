@@ -49,6 +49,29 @@ class alternative:
             ]
 
 
+class another_right_answer:
+    """Lets `ctypes` wrap the hash, and changes a producer's list in place."""
+
+    def java_hash_code(key):
+        import ctypes
+
+        is_utf8 = key.decode("utf-8", "ignore").encode() == key
+        code = 0
+        for unit in memoryview(key.decode("utf-8" if is_utf8 else "latin-1").encode("utf-16")).cast("H")[1:]:
+            code = ctypes.c_int32(code * 31 + unit).value
+        return code
+
+    class ProducerTable:
+        def update(self, origin, records, offset):
+            batches = self.recent[origin.producer] = self.recent.pop(origin.producer, [])
+            batches.append(Remembered(origin.producer_epoch, origin.sequence, records, offset))
+            while len(batches) > REMEMBERED_BATCHES or batches[0].producer_epoch < origin.producer_epoch:
+                del batches[0]
+            for producer in list(self.recent)[:-REMEMBERED_PRODUCERS]:
+                del self.recent[producer]
+                self.forgetful = True
+
+
 class hashes_bytes:
     loses = ["the_hash_goes_by_utf16_units"]
 

@@ -59,6 +59,24 @@ class alternative:
                 raise MiniKafkaError("STALE_GENERATION", "too old")
 
 
+class another_right_answer:
+    """Works out each run's bounds by formula, and answers a heartbeat with a set."""
+
+    def assign_range(subscriptions, counts, previous):
+        shares = {member: set() for member in subscriptions}
+        for topic, members in _subscribers(subscriptions, counts).items():
+            each, extra = divmod(counts[topic], len(members))
+            bounds = [number * each + min(number, extra) for number in range(len(members) + 1)]
+            for member, start, stop in zip(members, bounds, bounds[1:]):
+                shares[member] |= {(topic, number) for number in range(start, stop)}
+        return shares
+
+    class Group:
+        def releasable(self, name, generation):
+            revoking = self.member(name).revoking
+            return set(revoking) if generation is None else {one for one in revoking if revoking[one] <= generation}
+
+
 class deals_afresh_every_time:
     loses = ["sticky_moves_as_little_as_it_can"]
 
@@ -109,3 +127,17 @@ class takes_the_target_for_ownership:
         def check_owner(self, name, partition, generation):
             if partition not in self.member(name, generation).target:
                 raise MiniKafkaError("NOT_OWNER", "not yours")
+
+
+class compares_a_commit_with_the_newest_grant:
+    """So a member that gains one partition can no longer commit the others until its next heartbeat."""
+
+    loses = ["only_the_owner_commits"]
+
+    class Group:
+        def check_owner(self, name, partition, generation):
+            owned = self.member(name, generation).owned
+            if partition not in owned:
+                raise MiniKafkaError("NOT_OWNER", "not yours")
+            if generation is not None and generation < max(owned.values()):
+                raise MiniKafkaError("STALE_GENERATION", "too old")

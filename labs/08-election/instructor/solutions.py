@@ -58,6 +58,28 @@ class alternative:
                 self.become_follower()
 
 
+class another_right_answer:
+    """Counts the silent followers, acts when the count is exactly a majority, and sets a follower's fields itself."""
+
+    class Election:
+        def adopt_term(self, term):
+            if self.state is RaftState.LEADER:
+                self.reset_election_timer()
+            self.state, self.leader, self.pre_voting, self.progress = RaftState.FOLLOWER, None, False, {}
+            self.term, self.voted_for, self.votes = term, None, set()
+
+        def count_vote(self, voter):
+            is_new = voter not in self.votes
+            self.votes.add(voter)
+            if is_new and len(self.votes) == self.majority:
+                return self.start_election() if self.pre_voting else self.become_leader()
+
+        def check_quorum(self):
+            silent = [one for one in self.progress.values() if one.heard_at <= self.now - self.timing.election_max]
+            if len(silent) > len(self.peers) // 2:
+                self.become_follower()
+
+
 class votes_twice:
     loses = ["one_vote_a_term", "the_cluster_survives_the_simulator"]
 
@@ -108,3 +130,26 @@ class leaves_itself_out_of_the_quorum:
             recent = [peer for peer in self.progress.values() if self.now - peer.heard_at <= self.timing.election_max]
             if len(recent) < self.majority:
                 self.become_follower()
+
+
+class counts_a_majority_of_the_peers:
+    """That is right for three nodes and for five. Of four, two can each elect a leader."""
+
+    loses = ["a_majority_elects"]
+
+    class Election:
+        def count_vote(self, voter):
+            self.votes.add(voter)
+            if len(self.votes) > len(self.peers) // 2:
+                (self.start_election if self.pre_voting else self.become_leader)()
+
+
+class compares_terms_with_is:
+    """That works up to term 256."""
+
+    loses = ["a_majority_elects"]
+
+    class Election:
+        def is_for_this_round(self, reply):
+            same_round = reply.pre_vote is self.pre_voting and reply.term is self.campaign_term()
+            return self.state is RaftState.CANDIDATE and same_round

@@ -75,6 +75,34 @@ class alternative:
             return self.log.between(index, index)[0].term == self.term
 
 
+class another_right_answer:
+    """Takes the base as matching, stores in two steps, and moves both indexes only when it learns something."""
+
+    class Replication:
+        def has_previous_record(self, request):
+            index = request.previous_index
+            return index <= self.log.base_index or self.log.term_at(index) == request.previous_term
+
+        def store_records(self, request):
+            new = [record for record in request.records if record.index > self.commit_index]
+            while new and self.log.term_at(new[0].index) == new[0].term:
+                del new[0]
+            if new:
+                self.log.truncate_from(new[0].index)
+            for record in new:
+                self.log.append(record)
+
+        def record_match(self, progress, match_index):
+            if match_index >= progress.match_index:
+                progress.match_index, progress.next_index = match_index, match_index + 1
+
+        def advance_commit(self):
+            stored = sorted(progress.match_index for progress in self.progress.values()) + [self.log.last_index]
+            median = stored[(len(stored) - 1) // 2]
+            if self.may_commit_by_counting(median):
+                self.commit_index = max(self.commit_index, median)
+
+
 class commits_old_terms_by_counting:
     loses = ["old_terms_are_not_committed_by_counting", "the_cluster_survives_the_simulator"]
 

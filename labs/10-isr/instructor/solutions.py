@@ -42,6 +42,27 @@ class alternative:
         return own_end if own_end < leader_end else leader_end
 
 
+class another_right_answer:
+    """Takes laggards back one at a time, and finds the log's end with infinity."""
+
+    class Leadership:
+        def wanted_isr(self, alive, now):
+            wanted = set()
+            for node in self.state.replicas:
+                end = self.followers[node].log_end if node != self.state.leader else None
+                joins = node in alive and end is not None and end >= max(self.epoch_start, self.high_watermark)
+                if self.is_keeping_up(node, now) and (node in self.state.isr or joins):
+                    wanted.add(node)
+            while len(wanted) < self.min_isr and (laggards := set(self.state.isr) - wanted):
+                wanted.add(max(laggards, key=lambda node: (self.followers[node].caught_up_at, node)))
+            return tuple(sorted(wanted, key=self.state.replicas.index))
+
+    def find_divergence(leader_log, follower_last_epoch, follower_end):
+        _, log_end = leader_log(float("inf"))
+        answer = (-1, log_end) if follower_last_epoch == -1 else leader_log(follower_last_epoch)
+        return answer if answer[0] < follower_last_epoch or answer[1] < follower_end else None
+
+
 class wants_the_very_end_under_steady_writes:
     loses = ["a_follower_is_judged_by_time"]
 
