@@ -5,6 +5,7 @@ The term here is short. For the whole of it, which takes some minutes, set TERM_
 
 import os
 import re
+import shutil
 
 import pytest
 from labkit import starter
@@ -47,6 +48,8 @@ def test_each_weeks_lab_can_be_done_whatever_became_of_the_earlier_ones(writes_w
     for lab in labs_named(TERM):
         assert "Score: 0/100" in lab_py("check", lab.name, "--timeout", 120, cwd=folder).stdout
         handout = (folder / lab.handout).read_text(encoding="utf-8")
+        if "cluster --fresh" in handout:  # `follow` expects an empty folder, and so leaves that option out
+            shutil.rmtree(folder / "kafka-cluster", ignore_errors=True)
         if lab.broker_data:
             follow(handout + ON_YOUR_OWN * (lab.name == "netcat"), folder, check=lambda port: None)
         else:
