@@ -79,8 +79,10 @@ def entries_are_eight_bytes(t):
     index.add(1000 + MAX_RELATIVE, 90_000)
     t.equal("the list of entries after the first two", entries_of(index)[2:], [(1000 + MAX_RELATIVE, 90_000)])
     index = OffsetIndex(10**12 + 7)
-    t.case("in the segment that starts at 10**12 + 7: add(10**12 + 10, MAX_RELATIVE)")
-    index.add(10**12 + 10, MAX_RELATIVE)
+    t.case("the segment starts at 10**12 + 7")
+    for offset, position in [(10**12 + 10, MAX_RELATIVE), (10**12 + 11, 10**10), (10**13, 5)]:
+        t.say(f"add({offset}, {position})")
+        index.add(offset, position)
     t.equal("the list of entries", entries_of(index), [(10**12 + 10, MAX_RELATIVE)])
 
 
@@ -206,6 +208,7 @@ def the_log_rolls_before_a_segment_overflows(t):
         (10_000, 0, [[stored(0), stored(2**32)]], [0, 2**32]),
         (10_000, 1000, [[small[0], stored(far, 2), stored(far + 2), stored(far + 3)]], [1000, far + 2]),
         (10_000, 1000, [small[:1], [stored(far + 1)], [stored(far + 2)]], [1000, far + 1]),
+        (10_000, 0, [[stored(0), stored(2**32, 2), stored(2**33)]], [0, 2**32, 2**33]),
         (10_000, 1000, [[stored(far + 1)]], [1000]),
     ]:
         t.equal("the list of segments", written(t, segment_bytes, first_name, *calls)[0], names)

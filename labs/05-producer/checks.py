@@ -19,7 +19,7 @@ ASCII_KEYS = [
 ]  # fmt: skip
 OTHER_KEYS = [
     ("café", 3045921), ("日本語", 25921943), ("😀", 1772899), ("key with 📦 inside", 1758907578),
-    ("한국어 키", 274433031), ("\ufeffa", 2023746),
+    ("한국어 키", 274433031), ("\ufeffa", 2023746), ("\uffff\U00010000\U00020000", 2096625727),
 ]  # fmt: skip
 
 
@@ -176,9 +176,9 @@ def the_table_stays_small(t):
 @check(5)
 def kafka_clients_get_their_two_allowances(t):
     """With may_start_anywhere an unknown producer need not start at 0, and a sequence may wrap to 0 at 2**31."""
-    for next_sequence in (2**31 + 1, 1):
+    for next_sequence in (2**31 + 1000, 1000):
         partition = Partition(t)
-        partition.send(2**31 - 2, 3, None, may_start_anywhere=True)
+        partition.send(2**31 - 2, 1002, None, may_start_anywhere=True)
         partition.send(77, 1, SequenceError, may_start_anywhere=True)
         partition.send(0, 1, SequenceError)
         partition.send(next_sequence, 1, None)

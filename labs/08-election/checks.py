@@ -133,6 +133,10 @@ def stray_votes_do_not_count(t):
     node.hear(AppendEntries(5, 2, 1, 1, 1, (), 0))
     node.hear(VoteReply(3, 2, True))
     t.equal("its role, once another has won,", node.role, "follower")
+    node = candidate(t, 5)
+    for voter in (2, 2, 3):
+        node.hear(VoteReply(voter, 2, True))
+    t.equal("its role, with three votes of five, one of which came twice,", node.role, "leader")
     node = candidate(t, 3)
     node.hear(VoteReply(2, 2, True))
     node.hear(VoteReply(3, 2, True))

@@ -52,6 +52,9 @@ def a_follower_refuses_where_logs_do_not_meet(t):
     ]:
         t.equal("the reply", node.answer(request), AppendReply(1, 5, 77, False, 0, index, term))
         t.equal("the terms in its log, and its commit index,", (node.terms, node.core.commit_index), ([1, 2, 2, 2], 0))
+    t.say("records 1 and 2 become committed")
+    node.core.commit_index = 2
+    t.equal("the reply", node.answer(append(4, 3)), AppendReply(1, 5, 77, False, 0, 2, 2))
     for terms in [(), (300, 300, 300)]:
         node = Node(t, *terms, term=500)
         t.equal("the reply", node.answer(append(9, 400, term=500)), AppendReply(1, 500, 77, False, 0, len(terms) + 1))
@@ -164,7 +167,7 @@ def a_majority_commits(t):
         t.say("nodes 2 and 4 lose their disks, so the leader forgets what they confirmed")
         leader.core.forget_peer(2)
         leader.core.forget_peer(4)
-        confirm(leader, 2, 1, serial=leader.turn()[-1][1].serial)
+        confirm(leader, 2, 2, serial=leader.turn()[-1][1].serial)
         t.equal("the commit index", leader.core.commit_index, 3)
     for size, majority in MAJORITY_OF.items():
         leader = Node(t, size=size, base=(1000, 300))
@@ -173,6 +176,12 @@ def a_majority_commits(t):
             t.equal(f"the commit index, with record 1001 on {peer - 1} of {size},", leader.core.commit_index, 1000)
             confirm(leader, peer, 1001)
         t.equal(f"the commit index, with record 1001 on {majority} of {size},", leader.core.commit_index, 1001)
+    leader = Node(t)
+    leader.become_leader()
+    t.say("both followers confirm record 1 in one turn, before advance_commit is called")
+    leader.core.receive(AppendReply(2, 1, 1, True, 1), 0.0)
+    confirm(leader, 3, 1)
+    t.equal("the commit index", leader.core.commit_index, 1)
     alone = Node(t, size=1)
     alone.become_leader()
     t.equal("a lone voter's commit index", alone.core.commit_index, 1)
