@@ -43,13 +43,14 @@ def run(module: str, *arguments: str) -> int:
 
 
 def lint_scripts() -> int:
-    """ESLint on the pages' JavaScript, in the version that package-lock.json pins."""
+    """ESLint on the pages' JavaScript, in the version that .ci/eslint/ pins."""
     npm = shutil.which("npm")
     if npm is None:
         print("error: ESLint needs Node.js 18.18 or later, and there is no npm on PATH")
         return 1
     install = [npm, "ci", "--ignore-scripts", "--prefer-offline", "--no-audit", "--no-fund", "--loglevel=error"]
-    return subprocess.call(install, cwd=ROOT) or subprocess.call([npm, "run", "--silent", "lint"], cwd=ROOT)
+    folder = ROOT / ".ci" / "eslint"
+    return subprocess.call(install, cwd=folder) or subprocess.call([npm, "run", "--silent", "lint"], cwd=folder)
 
 
 def run_in_two_halves() -> int:

@@ -73,7 +73,7 @@ def test_once_installed_it_runs_outside_the_checkout(tmp_path, source, monkeypat
     monkeypatch.delenv("PYTHONPATH", raising=False)
     copy, elsewhere = tmp_path / "copy", tmp_path / "elsewhere"
     elsewhere.mkdir()
-    leftovers = shutil.ignore_patterns(".*", "__pycache__", "kafka-*", "build", "*.egg-info", "node_modules")
+    leftovers = shutil.ignore_patterns(".*", "__pycache__", "kafka-*", "build", "*.egg-info")
     shutil.copytree(ROOT, copy, ignore=leftovers)
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path, cwd=copy)  # by way of the source distribution
