@@ -137,7 +137,7 @@ class Figures:
     @functools.cached_property
     def _large_log(self) -> tuple[Path, int]:
         directory = self._run.new_directory()
-        return directory, self._part("basics").fill(directory / "big" / "partition-0", 1, 30_000_000)
+        return directory, self._part("basics").fill(directory / "big" / "partition-0", 1, 100_000_000)
 
     def _part(self, name: str) -> Any:
         return importlib.import_module(f"benchmarks.{name}")
