@@ -26,7 +26,7 @@ class GroupCoordinator:
         self.groups: dict[str, ConsumerGroup] = defaultdict(ConsumerGroup)
         self.committed: dict[tuple[str, str, int], int] = {}  # by group, topic id and partition
         self.offsets_log = PartitionLog(broker.directory / OWN_DIRECTORY / "consumer_offsets")
-        self._load_commits(0)
+        self._remember([record.value for record in self.offsets_log.read(0)])
 
     # Members
 
@@ -80,14 +80,14 @@ class GroupCoordinator:
             self._rebalance(group).check_commit(member, (topic, partition), generation)
             commit = [group, self.broker.topic(topic).topic_id, partition, next_offset]
             records.append({"timestamp": self.broker.now(), "key": group, "value": to_json(commit)})
-        first = self.offsets_log.append(records)
+        self.offsets_log.append(records)
         self.broker.flush(self.offsets_log)
-        self._load_commits(first)
+        self._remember([record["value"] for record in records])
         return {}
 
-    def _load_commits(self, offset: int) -> None:
-        for record in self.offsets_log.read(offset):
-            group, topic_id, partition, next_offset = json.loads(str(record.value))
+    def _remember(self, commits: list[Any]) -> None:
+        for commit in commits:
+            group, topic_id, partition, next_offset = json.loads(commit)
             self.committed[group, topic_id, partition] = next_offset
 
     def fetch_offset(self, group: str, topic: str, partition: int) -> Fields:

@@ -236,7 +236,7 @@ WRONG_VERSIONS = [
     wrong(16, 5, "forgets_producers_in_a_restart", (LOG, RECOVER_PRODUCERS, "            list(segment.recover())\n")),
     wrong(16, 1, "counts_producers_in_memory", (BROKER, "secrets.randbits(53)", "next(self._turns)")),
     wrong(17, 1, "takes_zero_for_no_commit", (COORDINATOR, "topic_id, partition))}", "topic_id, partition)) or None}")),
-    wrong(17, 4, "keeps_commits_in_memory", (COORDINATOR, "        self._load_commits(0)\n", "")),
+    wrong(17, 4, "keeps_commits_in_memory", (COORDINATOR, "self.offsets_log.read(0)])", "[]])")),
     wrong(
         18, 2, "grants_before_the_owner_lets_go", (GROUP, "member.target - taken", "member.target - set(member.owned)")
     ),
