@@ -19,10 +19,11 @@ def show(options: argparse.Namespace, simulate: Simulate, record: Record, progra
     """Print one run's trace, beneath the command that replays it, and write its page. Returns the exit status."""
     seed = random.randrange(100_000) if options.seed is None else options.seed
     command = f"{program} --seed {seed}{more_options}"
-    result = simulate(seed)
-    ending = [result.report]
-    if result.failure is not None or options.html is not None:
+    if options.html is None and (result := simulate(seed)).failure is None:
+        ending = [result.report]
+    else:
         result, recording = record(seed)
+        ending = [result.report]
         if result.failure is not None:
             ending = ["The last messages:", *last_messages(recording, 12, with_events=False)]
             ending += ["Each node at the end:", *node_states(recording), f"BROKEN: {result.failure}"]

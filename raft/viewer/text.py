@@ -56,8 +56,8 @@ def _event_line(event: Event) -> str:
 
 def _describe_log(log: LogView) -> str:
     labels = [cell.label for cell in log.cells()]
+    end = log.first + len(labels)
     if len(labels) > _MOST_CELLS:
         labels = ["...", *labels[-_MOST_CELLS:]]
-    end = log.first + len(log.cells())
     where = "" if log.name == RAFT_LOG else f" up to offset {end}"
     return f"{', '.join(log.facts())} [{' '.join(labels)}]{where}".lstrip()

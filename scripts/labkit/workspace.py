@@ -1,5 +1,6 @@
 """A student's starter, as `check` sees it: what was handed out, what they have made of it, and what will count."""
 
+import functools
 import json
 import zipfile
 from collections.abc import Sequence
@@ -38,7 +39,7 @@ class Workspace:
 
     def code_around(self, lab: Lab) -> Files:
         """What this lab's files are laid over. Where nothing can be borrowed, the student's other labs stand in."""
-        code = self._handed_out() | {name: data for name, data in self._borrowed.items() if name not in lab.files}
+        code = self._handed_out | {name: data for name, data in self._borrowed.items() if name not in lab.files}
         for other in self.stand_ins(lab):
             code |= self.work_on(other).files
         return code
@@ -47,7 +48,7 @@ class Workspace:
         """The other labs for which `check` has to use the student's code, where the grader uses working code."""
         if self._borrowed:
             return []
-        code = self._handed_out()
+        code = self._handed_out
         return [other for other in self._labs if other != lab and any(other.files.get(name) for name in code)]
 
     def work_on(self, lab: Lab) -> Work:
@@ -59,7 +60,7 @@ class Workspace:
                 files[name] = tree.as_source(data, name)
             except tree.Unusable as reason:
                 notes.append(f"{name} {reason}, so it is graded as not written")
-        helpers, left_out = tree.helpers_of(files, self._handed_out(), self._read)
+        helpers, left_out = tree.helpers_of(files, self._handed_out, self._read)
         files |= helpers
         if helpers:
             notes.append(f"hand in {', '.join(helpers)} too, in the same folders: this lab's files need that code")
@@ -97,6 +98,7 @@ class Workspace:
     def _is_edited(self, name: str) -> bool:
         return not unwritten.unchanged(self._root, {name: unwritten.fingerprint(self._original.get(name, b""))})
 
+    @functools.cached_property
     def _handed_out(self) -> Files:
         return {name: lending.without_hooks(data) for name, data in self._original.items() if _in_a_package(name)}
 

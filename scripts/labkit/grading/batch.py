@@ -28,6 +28,7 @@ class Batch:
         self._folder = folder
         self._pool = ThreadPoolExecutor(jobs)
         self._started: dict[str, Future[list[Result]]] = {}
+        self._untouched: dict[str, Files] = {}  # by lab, its tree without any student's files
         self._version = _hash([sys.version.encode(), repr(settings).encode(), *code.values(), *_the_kit()])
 
     def check(self, lab: Lab, theirs: Files, checks: list[Check]) -> Future[list[Result]]:
@@ -39,7 +40,9 @@ class Batch:
                 self.resumed += 1
                 self._started[key] = finished(saved)
             else:
-                files = tree.tree_for(lab, theirs, self._code)
+                if lab.name not in self._untouched:
+                    self._untouched[lab.name] = tree.tree_for(lab, {}, self._code)
+                files = self._untouched[lab.name] | theirs
                 self._started[key] = self._pool.submit(self._run, key, lab, files, checks)
         return self._started[key]
 
