@@ -23,7 +23,7 @@ _LONGEST_REUSE = 2.0
 _CPU_SHARE = 0.05  # a costly answer is reused for longer, so that making them takes no more than this much of a core
 _PEER_TIMEOUT = 2.0
 # Not from `mimetypes`: on Windows that reads the registry, where another program may have made .js plain text.
-_FILE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+FILE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _STATIC = resources.files("broker.dashboard.static")
 
 
@@ -151,13 +151,17 @@ def _page_routes() -> dict[str, Route]:
     return {
         "/" + file.name.removesuffix("index.html"): Route("GET", partial(_page_file, file.name), needs_token=False)
         for file in _STATIC.iterdir()
-        if file.name.endswith(tuple(_FILE_TYPES))
+        if file.name.endswith(tuple(FILE_TYPES))
     }
 
 
 def _page_file(name: str, given: Fields) -> Response:
-    content_type = _FILE_TYPES[name[name.rindex(".") :]]
-    return Response(_STATIC.joinpath(name).read_bytes(), f"{content_type}; charset=utf-8")
+    return as_file(name, _STATIC.joinpath(name).read_bytes())
+
+
+def as_file(name: str, data: bytes) -> Response:
+    content_type = FILE_TYPES[name[name.rindex(".") :]]
+    return Response(data, f"{content_type}; charset=utf-8")
 
 
 def _number(given: Fields, name: str) -> int | None:

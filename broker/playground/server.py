@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from broker.config import BrokerConfig
-from broker.dashboard.api import Response, Route, as_json
+from broker.dashboard.api import FILE_TYPES, Response, Route, as_file, as_json
 from broker.dashboard.guards import Guards
 from broker.dashboard.web import WebConnection
 from broker.metadata.model import Fields
@@ -25,7 +25,6 @@ HOST = "127.0.0.1"
 MAX_CONNECTIONS = 32
 
 _STATIC = Path(__file__).parent / "static"
-_FILE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 
 T = TypeVar("T")
 
@@ -37,7 +36,7 @@ class PlaygroundApi:
         self._session = session
         self._lock = threading.Lock()
         files = static_files() | {
-            path.name: path.read_bytes() for path in _STATIC.iterdir() if path.suffix in _FILE_TYPES
+            path.name: path.read_bytes() for path in _STATIC.iterdir() if path.suffix in FILE_TYPES
         }
         self.routes = {f"/{name}": _file_route(name, data) for name, data in files.items()}
         self.routes |= {
@@ -99,7 +98,7 @@ def _field(given: Fields, name: str, kind: type[T]) -> T:
 
 
 def _file_route(name: str, data: bytes) -> Route:
-    response = Response(data, f"{_FILE_TYPES[Path(name).suffix]}; charset=utf-8")
+    response = as_file(name, data)
     return Route("GET", lambda given: response)
 
 

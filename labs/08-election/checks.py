@@ -1,13 +1,11 @@
 """The checks of the election lab. Run them with: python3 scripts/lab.py check"""
 
-from common.raft_stage import TIMING, Node
+from common.raft_stage import MAJORITY_OF, TIMING, Node
 from common.simulator import simulated_raft
 from labkit import check
 
 from raft.messages import AppendEntries, AppendReply, RequestVote, VoteReply
 from raft.state import RaftState
-
-MAJORITY_OF = {2: 2, 3: 2, 4: 3, 5: 3, 6: 4, 7: 4}
 
 
 def candidate(t, size):

@@ -1,13 +1,11 @@
 """The checks of the replication lab. Run them with: python3 scripts/lab.py check"""
 
-from common.raft_stage import Node, records
+from common.raft_stage import MAJORITY_OF, Node, records
 from common.simulator import simulated_raft
 from labkit import check
 
 from raft.log import Snapshot
 from raft.messages import AppendEntries, AppendReply
-
-MAJORITY_OF = {2: 2, 3: 2, 4: 3, 5: 3, 6: 4, 7: 4}
 
 
 def append(previous_index, previous_term, *terms, commit=0, term=5):

@@ -9,6 +9,7 @@ from raft.sim.describe import describe, describe_records
 from raft.state import RaftLimits, RaftTiming
 
 TIMING = RaftTiming()
+MAJORITY_OF = {2: 2, 3: 2, 4: 3, 5: 3, 6: 4, 7: 4}
 
 
 def records(*terms, first=1):

@@ -59,14 +59,18 @@ def summary(grades: Sequence[tuple[Row, Sequence[Graded]]]) -> str:
 
 
 def write_csv(grades: Sequence[tuple[Row, Sequence[Graded]]], path: Path) -> None:
+    checks = [f"{one.lab.name}: {r.check.name}" for one in grades[0][1] for r in one.results]
+    rows: list[Sequence[object]] = [["student", "score", "out_of", "percent", "notes", *checks, "status", "id"]]
+    for row, graded in grades:
+        points = [result.points for one in graded for result in one.results]
+        totals = [*total(graded), _percent(graded), as_text(remarks(graded))]
+        rows.append([as_text(row.name), *totals, *points, row.status, as_text(row.id)])
+    write_rows(rows, path)
+
+
+def write_rows(rows: Sequence[Sequence[object]], path: Path) -> None:
     with open(path, "w", encoding="utf-8-sig", newline="") as file:  # without the BOM, Excel garbles accents
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        checks = [f"{one.lab.name}: {r.check.name}" for one in grades[0][1] for r in one.results]
-        writer.writerow(["student", "score", "out_of", "percent", "notes", *checks, "status", "id"])
-        for row, graded in grades:
-            points = [result.points for one in graded for result in one.results]
-            totals = [*total(graded), _percent(graded), as_text(remarks(graded))]
-            writer.writerow([as_text(row.name), *totals, *points, row.status, as_text(row.id)])
+        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
 
 
 def as_text(cell: str) -> str:

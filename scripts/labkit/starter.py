@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from labkit import lending, outside, source
-from labkit.catalog import MANIFEST, ROOT, KitError, Lab
-from labkit.catalog import PACKAGES as PACKAGES
-from labkit.catalog import Files as Files
+from labkit.catalog import MANIFEST, PACKAGES, ROOT, Files, KitError, Lab
 
 _CODE = (".py", ".typed", ".html", ".css", ".js", ".svg", ".txt")
 _PAGES = (".md", ".png", ".svg")

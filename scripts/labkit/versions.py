@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from labkit import source
-from labkit.starter import PACKAGES, Files
+from labkit.catalog import PACKAGES, Files
 
 _ADVICE = (
     "If it was written in an older starter, this score means nothing: grade it with the version of Mini-Kafka that "

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import parso
 from cosmic_ray.operators.provider import OperatorProvider  # type: ignore[import-untyped]
 from labkit import source, starter
-from labkit.catalog import Lab
+from labkit.catalog import Files, Lab
 
 from mutation import mistakes
 from mutation.mistakes import Edit
@@ -29,7 +29,7 @@ class Mutant(NamedTuple):
     code: str  # the whole function, without its decorators
 
 
-def mutants_of(lab: Lab, answer: starter.Files) -> list[Mutant]:
+def mutants_of(lab: Lab, answer: Files) -> list[Mutant]:
     """The mutants of every function that is in `answer` and not, or not like that, in the lab's starter."""
     mutants = []
     for file, blanked in starter.blanked(lab, starter.reference_code()).items():

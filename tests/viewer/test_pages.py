@@ -8,11 +8,12 @@ from broker.playground.session import Session
 from broker.playground.story import SHIPPED, shipped_story
 from broker.sim import views
 from raft.viewer import record, write_page
-from tests.broker.dashboard.browser import chromium, missing
+from tests.broker.dashboard.browser import chromium
+from tests.broker.dashboard.page import IN_CHROMIUM, expect
 from tests.raft.planted import VotesTwice
 from tests.viewer.helpers import recording_of, serving, session_of, shipped
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(missing() is not None, reason=str(missing()))]
+pytestmark = IN_CHROMIUM
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 # The elements that do not show all their content, and the texts that are smaller than 14 pixels.
@@ -29,14 +30,6 @@ ILLEGIBLE = """() => {
 def browser():
     with chromium() as browser:
         yield browser
-
-
-@pytest.fixture(scope="module")
-def expect():
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=30_000)
-    return expect
 
 
 @pytest.fixture
@@ -208,7 +201,7 @@ def test_each_caption_of_a_story_fits_a_projector(page, name):
 # Live
 
 
-def test_a_lecturer_moves_messages_and_nodes_and_takes_it_back(page, live, expect):
+def test_a_lecturer_moves_messages_and_nodes_and_takes_it_back(page, live):
     held = page.locator("#held option")
     click(page, "Timeout")
     expect(held).to_have_text(["1 → 2 pre-vote?", "1 → 3 pre-vote?"])
@@ -243,7 +236,7 @@ def test_a_lecturer_moves_messages_and_nodes_and_takes_it_back(page, live, expec
     expect(card(page, 3)).to_contain_text("down")
 
 
-def test_a_topic_is_created_and_produced_to_by_keyboard_alone(page, live, expect):
+def test_a_topic_is_created_and_produced_to_by_keyboard_alone(page, live):
     page.focus("#open")
     page.select_option("#open", "brokers 3")
     expect(page.locator("#topic")).to_be_visible()
@@ -265,7 +258,7 @@ def test_a_topic_is_created_and_produced_to_by_keyboard_alone(page, live, expect
     expect(page.locator('[data-log="news/0"]', has_text="hi@0")).to_have_count(0)
 
 
-def test_a_story_can_be_taken_over_at_any_step(page, live, expect):
+def test_a_story_can_be_taken_over_at_any_step(page, live):
     page.select_option("#open", "first-election")
     expect(page.locator("#moves")).to_be_hidden()
     press(page, "c", "ArrowRight", "ArrowRight")
@@ -274,7 +267,7 @@ def test_a_story_can_be_taken_over_at_any_step(page, live, expect):
     expect(page.locator("#position")).to_contain_text(re.compile(r"step (\d+) of \1,"))
 
 
-def test_mistakes_are_shown_and_lose_nothing(page, live, expect, browser):
+def test_mistakes_are_shown_and_lose_nothing(page, live, browser):
     page.fill("#line", f"fly {MARKUP}")
     page.keyboard.press("Enter")
     expect(page.locator("#problem")).to_contain_text("there is no move 'fly'")

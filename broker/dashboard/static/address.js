@@ -7,6 +7,8 @@
 //   key              a search, which starts at `offset`
 //   record           the offset whose stored bytes are shown
 
+export const NOTHING_CHOSEN = { offset: null, before: null, key: null, record: null };
+
 let onChange = null;
 
 export function startAddress(listener) {

@@ -1,13 +1,11 @@
 // Inside one partition: which replica is open, the controls, and beneath them a page of records or a search.
 
-import { addressed, go } from "./address.js";
+import { NOTHING_CHOSEN, addressed, go } from "./address.js";
 import { button, h } from "./dom.js";
 import { refreshLocation } from "./location.js";
 import { pageButtons, pageView, refreshPage } from "./pages.js";
 import { recordTable } from "./records.js";
 import { endSearch, refreshSearch, searchView } from "./search.js";
-
-const NOTHING_CHOSEN = { offset: null, before: null, key: null, record: null };
 
 let scrolledTo = null; // the name of the partition that was last brought into view
 

@@ -1,6 +1,6 @@
 // A log's records, a page at a time. The steps are by records, since a compacted log has gaps between its offsets.
 
-import { addressed, go } from "./address.js";
+import { NOTHING_CHOSEN, addressed, go } from "./address.js";
 import { get } from "./api.js";
 import { button, h } from "./dom.js";
 import { count } from "./format.js";
@@ -37,7 +37,7 @@ function isPaused(target) {
 export function pageButtons(target) {
   const found = addressed("key") === null ? answer.about(target.subject) : null;
   const step = (label, to, enabled) =>
-    button(label, () => go({ offset: null, before: null, key: null, record: null, ...to }), { enabled });
+    button(label, () => go({ ...NOTHING_CHOSEN, ...to }), { enabled });
   return [
     step("Oldest", { offset: found?.log_start }, found?.has_older === true),
     step("Older", { before: found?.offset }, found?.has_older === true),

@@ -1,7 +1,7 @@
 // The words beneath the diagram: what happened in the chosen step, and all about the chosen message or node.
 
 import { h } from "./dom.js";
-import { visible } from "./format.js";
+import { capitalised, visible } from "./format.js";
 import { drawCell } from "./nodes.js";
 import { routeOf } from "./run.js";
 
@@ -10,8 +10,6 @@ const ANSWERS = new Map([
   ["True", "✓ yes"],
   ["False", "✗ no"],
 ]);
-
-const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 
 export function stepDetails(view) {
   const { run, at } = view;
@@ -85,7 +83,7 @@ function handling(view, message) {
   const calledNothing = isAnswered && message.found.length > 0 && message.calls.length === 0;
   const isChosen = message === view.message;
   const when = isChosen ? "on getting this" : "when asked";
-  const subject = `${sentence(view.run.nameOf(message.to))}, ${when}:`;
+  const subject = `${capitalised(view.run.nameOf(message.to))}, ${when}:`;
   return h(
     "div.why",
     {},
@@ -104,7 +102,7 @@ function nodeDetails(view) {
     const cells = view.run.cellsOf(log).map((cell, place) => {
       return h("li", {}, drawCell(cell, log.first + place < log.committedEnd), visible(cell.text));
     });
-    const heading = [`${sentence(view.run.nameOf(node.id))}, ${log.name}`, ...log.facts, "newest first"].join(", ");
+    const heading = [`${capitalised(view.run.nameOf(node.id))}, ${log.name}`, ...log.facts, "newest first"].join(", ");
     return [
       h("h2", {}, heading),
       h("ul.whole-log", {}, cells.length ? cells.reverse() : h("li.quiet", {}, "No records.")),

@@ -1,14 +1,13 @@
 """A class's marks, as files and as a table."""
 
-import csv
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from labkit import report
 from labkit.exercises.marking import Paper, Verdict, report_for_student
-from labkit.grades import as_text
+from labkit.grades import as_text, write_rows
 from labkit.grading.classlist import Row
 
 _MOST_SHOWN = 20  # unclear answers, in the terminal
@@ -52,7 +51,7 @@ def write_grades(results: Sequence[Result], labels: Sequence[str], path: Path) -
         score = [paper.score, len(labels), round(100 * paper.score / len(labels), 1)] if paper else ["", "", ""]
         points = [paper.marks[label].points if paper else "" for label in labels]
         rows.append([as_text(row.name), as_text(row.id), row.status, *score, as_text(result.notes), *points])
-    _write_csv(rows, path)
+    write_rows(rows, path)
 
 
 def write_answers(results: Sequence[Result], path: Path) -> None:
@@ -62,7 +61,7 @@ def write_answers(results: Sequence[Result], path: Path) -> None:
         for label, marked in paper.marks.items() if paper else ():
             texts = [marked.typed, str(marked.read_as or ""), str(marked.part.answer), marked.why_unclear]
             rows.append([as_text(row.name), label, marked.verdict.value, *map(as_text, texts)])
-    _write_csv(rows, path)
+    write_rows(rows, path)
 
 
 def summary(results: Sequence[Result]) -> str:
@@ -79,8 +78,3 @@ def summary(results: Sequence[Result]) -> str:
     if unclear:
         text += f"\n\nUnclear answers, which earn nothing ({len(unclear)}):\n{report.table(unclear[:_MOST_SHOWN])}"
     return text + ("\nThe rest are in answers.csv" if unclear[_MOST_SHOWN:] else "")
-
-
-def _write_csv(rows: Iterable[Iterable[object]], path: Path) -> None:
-    with open(path, "w", encoding="utf-8-sig", newline="") as file:  # without the BOM, Excel garbles accents
-        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)

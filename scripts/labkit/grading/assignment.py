@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import csv
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from labkit.catalog import KitError
-from labkit.grades import as_text
+from labkit.grades import as_text, write_rows
 from labkit.grading.archives import File
 from labkit.grading.classlist import Row, class_list
 from labkit.grading.downloads import HandIn, read_download
@@ -84,10 +83,8 @@ class Assignment:
     def finish(self) -> str:
         """Write files.csv and the gradebook, and return what the instructor should know."""
         out = self._options.out
-        with open(out / "files.csv", "w", encoding="utf-8-sig", newline="") as file:
-            writer = csv.writer(file, quoting=csv.QUOTE_ALL)
-            writer.writerow(["student", "file", "what became of it"])
-            writer.writerows([as_text(cell) for cell in line] for line in sorted(self._files))
+        fates = [[as_text(cell) for cell in line] for line in sorted(self._files)]
+        write_rows([["student", "file", "what became of it"], *fates], out / "files.csv")
         remarks = self._remarks()
         where = "beside it" if self._options.one else f"for each student in {out / 'students'}"
         remarks.append(f"Wrote {out / 'grades.csv'}, and report.txt and results.json {where}")

@@ -1,7 +1,6 @@
 """Grading a class. Each submission is copied, built and started by its own scripts, and run through our own stages."""
 
 import codecs
-import csv
 import json
 import os
 import re
@@ -11,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from labkit.catalog import KitError
-from labkit.grades import PLAIN_TEXT, as_text
+from labkit.grades import PLAIN_TEXT, as_text, write_rows
 from labkit.grading.archives import File, gather
 from labkit.grading.classlist import NOTHING, Row
 from labkit.project.catalog import Stage
@@ -138,14 +137,13 @@ def summary(grades: Sequence[tuple[Row, Sequence[Outcome]]]) -> str:
 
 
 def write_csv(grades: Sequence[tuple[Row, Sequence[Outcome]]], stages: Sequence[Stage], path: Path) -> None:
-    with open(path, "w", encoding="utf-8-sig", newline="") as file:  # without the BOM, Excel garbles accents
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        headings = [f"stage {stage.number}: {stage.name}" for stage in stages]
-        writer.writerow(["student", "score", "out_of", "percent", "notes", *headings, "status", "id"])
-        for row, outcomes in grades:
-            totals = score(outcomes), len(stages), round(100 * score(outcomes) / len(stages), 1)
-            details = as_text(remark(row, outcomes)), *(int(outcome.passed) for outcome in outcomes)
-            writer.writerow([as_text(row.name), *totals, *details, row.status, as_text(row.id)])
+    headings = [f"stage {stage.number}: {stage.name}" for stage in stages]
+    rows: list[Sequence[object]] = [["student", "score", "out_of", "percent", "notes", *headings, "status", "id"]]
+    for row, outcomes in grades:
+        totals = score(outcomes), len(stages), round(100 * score(outcomes) / len(stages), 1)
+        details = as_text(remark(row, outcomes)), *(int(outcome.passed) for outcome in outcomes)
+        rows.append([as_text(row.name), *totals, *details, row.status, as_text(row.id)])
+    write_rows(rows, path)
 
 
 def score(outcomes: Sequence[Outcome]) -> int:
