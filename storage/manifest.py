@@ -107,7 +107,7 @@ def find_losses(disk: Disk, directory: Path, batch_type: type[StoredBatch]) -> l
     start = min(known, default=0)
     known.update(base for base in base_offsets(disk, directory, ".state") if base >= start)
     # A copy is short in the segment that was active when it was taken.
-    once_active = {listed[-1] for listed in manifests.values() if listed} if len(manifests) > 1 else set()
+    once_active = {max(listed, default=0) for listed in manifests.values()} if len(manifests) > 1 else set()
 
     losses = []
     bases = sorted(known)

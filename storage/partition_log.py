@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from storage import recovery_point, truncation
+from storage import new_log, recovery_point, truncation
 from storage.batch import NewBatch, StoredBatch
 from storage.config import LogConfig
 from storage.disk import Disk
@@ -219,6 +219,8 @@ class PartitionLog(contextlib.AbstractContextManager["PartitionLog"]):
             return
         if self.failure or self.closed:
             raise self._unwritable()
+        if self._segments.is_new:
+            self._make_durable()
         self._active.append(batches)
         self.log_end = self._active.next_offset  # only now, so that whoever sees the new end can read up to it
         if not self.config.fsync:
@@ -365,19 +367,22 @@ class PartitionLog(contextlib.AbstractContextManager["PartitionLog"]):
 
     @contextlib.contextmanager
     def _cutting_back(self, offset: int, keep_copy: bool = True) -> Iterator[None]:
-        with self._write_lock, self._segments_lock:
+        with self._write_lock:
             self._stop_appending()
-            try:
-                if keep_copy and offset < self.log_end:
-                    doomed = self._batches_from(offset, self.log_end, truncation.MAX_CUT_BYTES)
-                    truncation.keep_cut(self._segments, doomed)
-                yield
-            except Exception as error:  # the files are now anywhere between the old log and the new
-                self._active.fail(f"cutting it back failed ({error})")
-                if isinstance(error, CorruptLogError):
-                    raise
-                raise UncertainWriteError(self.failure) from error
-            self._resume_appending()
+            if self._segments.is_new:
+                self._make_durable()
+            with self._segments_lock:
+                try:
+                    if keep_copy and offset < self.log_end:
+                        doomed = self._batches_from(offset, self.log_end, truncation.MAX_CUT_BYTES)
+                        truncation.keep_cut(self._segments, doomed)
+                    yield
+                except Exception as error:  # the files are now anywhere between the old log and the new
+                    self._active.fail(f"cutting it back failed ({error})")
+                    if isinstance(error, CorruptLogError):
+                        raise
+                    raise UncertainWriteError(self.failure) from error
+                self._resume_appending()
 
     # Checking and closing
 
@@ -404,6 +409,13 @@ class PartitionLog(contextlib.AbstractContextManager["PartitionLog"]):
         self.close()
 
     # Changing the active segment. The caller holds `_write_lock`.
+
+    def _make_durable(self) -> None:
+        """A new log's files are synced only now, before its first change. See new_log.py."""
+        new_log.sync_files(self._active)
+        with self._segments_lock:
+            self._segments.manifest.add(self._active)
+            self._segments.is_new = False
 
     def _stop_appending(self) -> None:
         if self.failure or self.closed:

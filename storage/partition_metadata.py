@@ -14,11 +14,12 @@ from storage.segment import base_offsets, segment_path
 
 METADATA_FILE = "partition.json"
 REPAIRED_FILE = "repaired"  # left by `repair`, so that a cluster knows this replica may have holes
+CHECKPOINT_FILE = "synced"  # how far a replicated log was synced, and committed: lower bounds, as it is not synced
 _SEARCHED = 16 << 20
 
 
 class PartitionMetadata(NamedTuple):
-    """Written before a partition's first segment. A name can be used again, but a topic id never is."""
+    """Durable before a partition's first record. A name can be used again, but a topic id never is."""
 
     cluster_id: str
     topic_id: str
@@ -41,23 +42,6 @@ def read_partition_metadata(disk: Disk, directory: Path) -> PartitionMetadata | 
 def write_partition_metadata(disk: Disk, directory: Path, metadata: PartitionMetadata) -> None:
     disk.make_directory(directory)
     disk.write_atomically(directory / METADATA_FILE, metadata.encode())
-
-
-def claim_if_unused(disk: Disk, directory: Path, metadata: PartitionMetadata) -> bool:
-    """A quicker `write_partition_metadata` for a new log. False, with nothing done, if the directory has been used.
-
-    The file is written in place, and its name becomes durable with the first segment's. So a crash may leave it torn or
-    missing beside that empty segment, and such a directory counts as unused too.
-    """
-    first = segment_path(directory, 0)
-    names = set(disk.names(directory)) - {METADATA_FILE}
-    if names and (names != {first.name} or disk.size(first)):
-        return False
-    with disk.open_append(directory / METADATA_FILE) as file:
-        file.truncate(0)
-        file.write(metadata.encode())
-        file.sync()
-    return True
 
 
 def format_of(start: bytes) -> str | None:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from storage import recovery_point
+from storage import new_log, recovery_point
 from storage.batch import StoredBatch
 from storage.config import LogConfig
 from storage.derived import DerivedFiles
@@ -17,7 +17,6 @@ from storage.events import EventKind, EventLog
 from storage.horizon import read_horizon, write_horizon
 from storage.index import ENTRY, start_for_time
 from storage.manifest import Manifest, raise_for_losses
-from storage.partition_metadata import METADATA_FILE
 from storage.recovery import recover_active
 from storage.segment import CpuLock, LogSegment, base_offsets, find_segment, segment_path
 from storage.state import StateFile, Summary
@@ -52,10 +51,11 @@ class LogSegments:
         self.derived = DerivedFiles(disk, directory, self.all, self.open, events)
 
         disk.make_directory(directory)
-        if set(disk.names(directory)) <= {METADATA_FILE}:  # a new log has nothing to recover
+        self.is_new = new_log.is_new(disk, directory)  # then it has nothing to recover, and nothing is synced yet
+        if self.is_new:
             self.manifest = Manifest(disk, directory, self.all)
-            self.all.append(self._create(0))
-            self.manifest.add(self.active)
+            new_log.create_files(disk, directory)
+            self.all.append(self.open(0))
         else:
             self._load()
             self.manifest = Manifest(disk, directory, self.all)
@@ -174,8 +174,7 @@ class LogSegments:
         except OSError:
             self.disk.remove(path)  # the old segment stays active, and may grow past this one's name
             raise
-        if self.all:  # a new log has no older index to replace, and its first append makes one
-            self.derived.write(segment.index_path, b"")
+        self.derived.write(segment.index_path, b"")
         return segment
 
     # Removing and replacing

@@ -4,24 +4,22 @@ import contextlib
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 from broker.config import BrokerConfig
 from broker.metadata.model import Proposal, Topic
 from broker.metadata.names import name_problem
 from broker.metadata.view import ClusterMetadata
 from broker.runtime.fair_lock import FairLock
-from storage import PartitionLog, StorageError
+from storage import PartitionLog, StorageError, new_log
 from storage.data_directory import OWN_DIRECTORY, DataDirectory
 from storage.events import EventKind, EventLog
 from storage.manifest import MANIFEST_NAME
 from storage.partition_metadata import (
+    CHECKPOINT_FILE,
     METADATA_FILE,
     REPAIRED_FILE,
     PartitionMetadata,
-    claim_if_unused,
     detect_format,
     read_partition_metadata,
     write_partition_metadata,
@@ -29,18 +27,14 @@ from storage.partition_metadata import (
 from storage.segment import base_offsets
 
 _PARTITION = re.compile(r"partition-(0|[1-9][0-9]{0,8})")
-_CHECKPOINT_FILE = "synced"  # how far a replicated log was synced, and committed: lower bounds, as it is not synced
 _UNSYNCED_FILE = "unsynced.json"  # is there while logs may hold writes that a power cut would lose
-_OPENING_THREADS = 4
-
-T = TypeVar("T")
 
 
 class LogManager:
     """Opens, adopts and removes the directories under the data directory, for ReplicaManager and on its threads.
 
-    Invariant: a directory is deleted only if its metadata file names this cluster, and the id and name of a deleted
-    topic. The metadata is the truth about which topics exist, so none of this runs before it has caught up.
+    Invariant: records are deleted only if their directory's metadata file names this cluster, and the id and name of a
+    deleted topic. The metadata is the truth about which topics exist, so none of this runs before it has caught up.
     """
 
     def __init__(self, config: BrokerConfig, data: DataDirectory, fair_lock: FairLock, events: EventLog) -> None:
@@ -114,7 +108,9 @@ class LogManager:
         ours = PartitionMetadata(str(self._data.cluster_id), topic.topic_id, config.format)
         try:
             self._disk.make_directory(path)
-            if not claim_if_unused(self._disk, path, ours):
+            if new_log.is_new(self._disk, path):
+                new_log.claim(self._disk, path, ours)
+            else:
                 self._claim_used(topic, number, ours, deleted)
         except OSError as error:
             raise StorageError(f"cannot create {path}: {error.strerror or error}") from error
@@ -126,31 +122,22 @@ class LogManager:
     def _claim_used(self, topic: Topic, number: int, ours: PartitionMetadata, deleted: dict[str, str]) -> None:
         """The directory holds this partition's log, or a deleted topic's, or one that may be adopted."""
         path = self.path(topic.name, number)
-        self._remove_if_deleted(topic.name, number, deleted)  # not its parent, where others are being made
+        self._remove_if_deleted(topic.name, number, deleted)
         if read_partition_metadata(self._disk, path) != ours:
             if self._disk.exists(path) and base_offsets(self._disk, path):
                 self._check_adoptable(path, topic)
             write_partition_metadata(self._disk, path, ours)
 
-    def side_by_side(self, topic: Topic, numbers: list[int], open_one: Callable[[Topic, int], T]) -> list[T]:
-        """Call `open_one` for each. A new log mostly waits for fsyncs, so share one of them and let the rest overlap.
-
-        Raises nothing for a directory that cannot be made: `open` tries again, and says why.
-        """
-        paths = [self.path(topic.name, number) for number in numbers]
+    def make_directories(self, topic: str, numbers: list[int]) -> None:
+        """Make several with one fsync, where `open` would take one for each. If this fails, `open` will say why."""
+        paths = [self.path(topic, number) for number in numbers]
         try:
             self._disk.make_directories(paths[0].parent, [path.name for path in paths])
         except OSError:
-            self._remove_empty(paths)
-        with ThreadPoolExecutor(_OPENING_THREADS, "open") as pool:
-            return list(pool.map(lambda number: open_one(topic, number), numbers))
-
-    def _remove_empty(self, paths: list[Path]) -> None:
-        """These may never have been synced, and `open` would take them for durable."""
-        for path in paths:
-            with contextlib.suppress(OSError):
-                if not self._disk.names(path):
-                    self._disk.remove(path)
+            for path in paths:  # they may never have been synced, and `open` would take them for durable
+                with contextlib.suppress(OSError):
+                    if not self._disk.names(path):
+                        self._disk.remove(path)
 
     def was_repaired(self, topic: str, number: int) -> bool:
         return self._disk.exists(self.path(topic, number) / REPAIRED_FILE)
@@ -162,14 +149,14 @@ class LogManager:
     def read_checkpoint(self, topic: str, number: int) -> tuple[int | None, int]:
         """How far a replicated log was synced, if that is known, and how far it was committed."""
         try:
-            synced, _, committed = self._disk.read(self.path(topic, number) / _CHECKPOINT_FILE).partition(b" ")
+            synced, _, committed = self._disk.read(self.path(topic, number) / CHECKPOINT_FILE).partition(b" ")
             return int(synced), int(committed or 0)  # format 1 stored only the first
         except (OSError, ValueError):
             return None, 0
 
     def checkpoint_saver(self, topic: str, number: int) -> Callable[[int, int], None]:
         """A function that stores those two numbers. Any thread may call it."""
-        path = self.path(topic, number) / _CHECKPOINT_FILE
+        path = self.path(topic, number) / CHECKPOINT_FILE
 
         def save(synced: int, committed: int) -> None:
             with contextlib.suppress(OSError):
@@ -184,7 +171,7 @@ class LogManager:
             name for name in (path / f"damaged-{n}" for n in itertools.count(1)) if not self._disk.exists(name)
         )
         self._disk.make_directory(aside)
-        self._disk.remove(path / _CHECKPOINT_FILE)
+        self._disk.remove(path / CHECKPOINT_FILE)
         self._disk.sync_directory(path)  # if we crash in mid-move, what is left must not pass for whole
         for name in reversed(self._disk.names(path)):  # newest first leaves a log with no hole
             if name[0].isdigit():
@@ -207,18 +194,25 @@ class LogManager:
 
         Its metadata file goes last, or a crash would leave a directory that the next start adopts.
         """
+        if not self._is_of_deleted_topic(name, number, deleted):
+            return False
         path = self.path(name, number)
-        owner = read_partition_metadata(self._disk, path)
-        if owner is None or owner.cluster_id != self._data.cluster_id or owner.topic_id not in deleted:
-            return False
-        if self.path(deleted[owner.topic_id], number) != path:  # somebody has copied it under another name
-            return False
         for file in self._disk.names(path):
             if file != METADATA_FILE:
                 self._disk.remove(path / file)
         self._disk.sync_directory(path)
         self._disk.remove(path)
         return True
+
+    def _is_of_deleted_topic(self, name: str, number: int, deleted: dict[str, str]) -> bool:
+        path = self.path(name, number)
+        owner = read_partition_metadata(self._disk, path)
+        if owner is None:  # a power cut may tear a new log's file, and its empty segment must not bring the topic back
+            is_torn = self._disk.exists(path / METADATA_FILE) and new_log.is_new(self._disk, path)
+            return is_torn and name in deleted.values()
+        if owner.cluster_id != self._data.cluster_id or owner.topic_id not in deleted:
+            return False
+        return self.path(deleted[owner.topic_id], number) == path  # or somebody has copied it under another name
 
     def _check_adoptable(self, path: Path, topic: Topic) -> None:
         if self._config.clustered:

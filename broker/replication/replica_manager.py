@@ -21,7 +21,7 @@ from storage.partition_metadata import REPAIRED_FILE
 
 Partitions = dict[tuple[str, int], Partition]  # by topic id and partition number
 
-_OPENED_TOGETHER = 32  # new logs, between two looks at whether the metadata has changed again
+_OPENED_TOGETHER = 100  # new logs, between two looks at whether the metadata has changed again
 
 
 class ReplicaManager:
@@ -29,7 +29,7 @@ class ReplicaManager:
 
     Invariant: every partition in the dict has taken its role from the metadata at `applied_index`, or a later one.
 
-    Only the start-up thread changes the dict, and then `reconcile` with its helpers. Any thread may look things up.
+    Only the start-up thread changes the dict, and then `reconcile`. Any thread may look things up.
     `lock` guards the dict, the watches and the sessions, and no disk is touched under it. Only `wait_until_applied`
     ever waits, so the simulator drives the rest as it is, with its own `host` and `logs`.
     """
@@ -219,9 +219,9 @@ class ReplicaManager:
 
     def _open_together(self, missing: list[tuple[Topic, int, PartitionState]]) -> None:
         """They are all of one topic."""
-        opened = self.logs.side_by_side(missing[0][0], [number for _, number, _ in missing], self._open)
-        for partition, (_, _, state) in zip(opened, missing):
-            partition.update(state, self._host.now())
+        self.logs.make_directories(missing[0][0].name, [number for _, number, _ in missing])
+        for topic, number, state in missing:
+            self._open(topic, number).update(state, self._host.now())
         with self.lock:
             self.lock.notify_all()
 

@@ -78,10 +78,8 @@ class MemoryLogManager:
             raise log.damage()
         return log
 
-    def side_by_side(
-        self, topic: Topic, numbers: list[int], open_one: Callable[[Topic, int], Partition]
-    ) -> list[Partition]:
-        return [open_one(topic, number) for number in numbers]
+    def make_directories(self, topic: str, numbers: list[int]) -> None:
+        """A run has no directories."""
 
     def read_checkpoint(self, topic: str, number: int) -> tuple[int | None, int]:
         return self._disk.checkpoints.get((topic, number), (None, 0))

@@ -66,16 +66,14 @@ def test_an_interrupted_deletion_is_finished_but_a_copy_is_not_deleted(single, t
     assert single.ok("FETCH backup 0 0").values == ["precious"]
 
 
-def test_opening_a_log_over_a_deleted_topics_spares_the_logs_opened_beside_it(single, talk, tmp_path, monkeypatch):
-    """Another thread may make a partition's directory at any moment after the topic's was seen to be empty."""
-    topic, disk = single.data_dir() / "orders", single.servers[1].broker.data.disk
+def test_a_log_that_is_opened_over_a_deleted_topics_starts_empty(single, talk, tmp_path):
+    topic = single.data_dir() / "orders"
+    talk.ok("PRODUCE orders 0 deleted")
     shutil.copytree(topic / "partition-0", tmp_path / "copy")
     talk.ok("DELETE_TOPIC orders")
     shutil.copytree(tmp_path / "copy", topic / "partition-0")  # as if its deletion had failed
-    removed, remove = [], disk.remove
-    monkeypatch.setattr(disk, "remove", lambda path: removed.append(path) or remove(path))
-    talk.ok("CREATE_TOPIC orders")
-    assert topic / "partition-0" in removed and topic not in removed
+    talk.ok("CREATE_TOPIC orders 2")
+    assert [talk.ok(f"PRODUCE orders {number} new")["offset"] for number in (0, 1)] == [0, 0]
 
 
 def test_a_torn_tail_is_cut_kept_and_logged(single, talk, caplog):
@@ -346,13 +344,18 @@ def test_a_small_topic_does_not_wait_for_a_large_ones_directories(faulty, monkey
     """It waits only for those that are being made at that moment."""
     monkeypatch.setattr("broker.replication.replica_manager._OPENED_TOGETHER", 5)
     brokers, disk = faulty
-    with ThreadPoolExecutor() as pool, disk.stalled(brokers.data_dir() / "large" / "partition-5"):
-        with disk.stalled(brokers.data_dir() / "large" / "partition-0") as first:
-            pool.submit(brokers.ask, "CREATE_TOPIC large 6")
-            assert first.reached.wait(30)
-            small = pool.submit(brokers.ask, "CREATE_TOPIC small")
-            wait_until(lambda: "small" in brokers.ok("LIST_TOPICS")["topics"])
-        assert small.result().code == brokers.ask("PRODUCE small 0 x").code == "OK"
+    groups, make_directories = [], disk.make_directories
+    monkeypatch.setattr(
+        disk, "make_directories", lambda *group: groups.append(group[0].name) or make_directories(*group)
+    )
+    with ThreadPoolExecutor() as pool, disk.stalled(brokers.data_dir() / "large") as first:
+        large = pool.submit(brokers.ask, "CREATE_TOPIC large 6")
+        assert first.reached.wait(30)
+        small = pool.submit(brokers.ask, "CREATE_TOPIC small")
+        wait_until(lambda: "small" in brokers.ok("LIST_TOPICS")["topics"])
+        first.release()
+    assert small.result().code == large.result().code == brokers.ask("PRODUCE large 5 x").code == "OK"
+    assert groups == ["large", "small", "large"]
 
 
 def test_a_failed_fsync_is_never_acknowledged_and_ends_writes_to_that_log(faulty):

@@ -100,6 +100,7 @@ def test_wherever_a_cut_fails_the_log_goes_offline_and_serves_what_is_left(open_
 
 def test_a_write_that_cannot_be_undone_is_uncertain(open_log, disk):
     log = open_log()
+    put(log, b"whole")
     disk.full, disk.fail_sync = True, lambda path: True
     with pytest.raises(UncertainWriteError):
         put(log, b"half written")
@@ -119,6 +120,7 @@ def test_a_segment_whose_name_cannot_be_synced_is_not_used(open_log, disk, direc
 
 def test_writers_that_wait_together_share_one_fsync(open_log, disk, directory):
     log = open_log()
+    put(log, b"earlier")
     disk.syncs.clear()
     with ThreadPoolExecutor(11) as pool:
         with disk.stalled(directory) as stall:
@@ -127,17 +129,17 @@ def test_writers_that_wait_together_share_one_fsync(open_log, disk, directory):
             for _ in range(10):
                 put(log, b"queued", sync=False)
                 waiting.append(pool.submit(log.sync))
-            assert log.synced_end == 0
+            assert log.synced_end == 1
         for future in waiting:
             future.result(WAIT)
-    assert (disk.syncs.total(), log.synced_end) == (2, 11)
+    assert (disk.syncs.total(), log.synced_end) == (2, 12)
 
 
-def test_with_fsync_off_only_a_roll_syncs(open_log, disk):
+def test_with_fsync_off_only_a_roll_syncs_records(open_log, disk, directory):
     log = open_log(fsync=False)
     disk.syncs.clear()
     fill(log, 3)
-    assert (disk.syncs.total(), offsets(log)) == (0, [0, 1, 2])
+    assert (disk.syncs, offsets(log)) == ({directory: 1}, [0, 1, 2])  # for the new log's names
     log.roll()
     fill(log, 1)
     disk.power_cut()
@@ -155,6 +157,16 @@ def test_neither_reads_nor_other_partitions_wait_for_an_fsync(open_log, disk, di
         assert pool.submit(other.append, b"elsewhere").result(WAIT) == 0
         stall.release()
         assert writing.result(WAIT) == 1
+
+
+def test_no_read_waits_for_a_new_logs_files_to_be_synced(open_log, disk, directory):
+    log = open_log()
+    with ThreadPoolExecutor() as pool, disk.stalled(directory) as stall:
+        writing = pool.submit(put, log, b"first")
+        assert stall.reached.wait(WAIT)
+        assert pool.submit(values, log).result(WAIT) == []
+        stall.release()
+        assert writing.result(WAIT) == 0
 
 
 def test_no_more_is_ever_unsynced_than_recovery_allows_for(open_log, disk, directory, monkeypatch):
