@@ -133,6 +133,14 @@ def test_unpacking_stays_within_its_allowance_and_says_so(name, data, kept, tmp_
     assert "no more than 1 MiB and 3 files" in failure + "".join(left_out.values())
 
 
+def test_a_gzip_file_whose_bytes_pass_for_a_tar_header_is_still_read_as_gzip(tmp_path):
+    content = b"x" * (2 << 20)
+    packed = gzip.compress(content, mtime=0)
+    stamped = (packed[:4] + bytes([low, high]) + packed[6:] for high in range(256) for low in range(256))
+    data = next(data for data in stamped if tarfile.is_tarfile(io.BytesIO(data)))
+    assert gathered("big.gz", data, tmp_path) == {"big.gz/big": content}
+
+
 def test_a_damaged_file_costs_only_itself_and_litter_is_listed_once(tmp_path):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:

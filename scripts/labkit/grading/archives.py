@@ -31,6 +31,7 @@ _MOST_FOLDERS = 100
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 _ONE_FILE = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}  # by the module that reads it
 _NEED_BSDTAR = (b"7z\xbc\xaf", b"Rar!", b"\x28\xb5\x2f\xfd")  # how 7z, RAR and Zstandard files begin
+_GZIP = b"\x1f\x8b"
 _ZIP_NAME_IS_UTF8 = 0x800
 _ZIP_HAS_PASSWORD = 0x1
 _DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, LZMAError)
@@ -173,8 +174,10 @@ def _members(archive: Path, allowance: Allowance, stack: contextlib.ExitStack) -
         start = file.read(4)
     if start in _NEED_BSDTAR:
         return _members_through_bsdtar(archive, allowance, stack)
-    if tarfile.is_tarfile(archive):  # before zip, since a tar file that holds a zip looks like one
-        return _tar_members(stack.enter_context(tarfile.open(archive)), allowance)
+    with contextlib.suppress(tarfile.TarError):  # before zip, since a tar file that holds a zip looks like one
+        # Left to guess, tarfile also tries gzip's own bytes as a header, and now and then they pass its checksum.
+        tar = tarfile.open(archive, "r:gz") if start.startswith(_GZIP) else tarfile.open(archive)  # noqa: SIM115
+        return _tar_members(stack.enter_context(tar), allowance)
     if zipfile.is_zipfile(archive):
         return _zip_members(stack.enter_context(zipfile.ZipFile(archive)))
     if module := _ONE_FILE.get(archive.suffix.lower()):
