@@ -15,6 +15,7 @@ from client.commands import KafkaCommand
 from client.errors import MiniKafkaError
 from storage.__main__ import main as storage_tool
 from storage.guarded_disk import RESERVE_BYTES
+from storage.partition_metadata import read_partition_metadata
 from tests.broker.kafka.wire import Wire
 from tests.storage.logs import snapshot
 from tests.support.brokers import Brokers, wait_until
@@ -293,6 +294,21 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers(faulty):
     brokers.ok("CREATE_TOPIC more")
     brokers.restart()
     assert brokers.ok("FETCH orders 0 0").values == ["before", "after"]
+
+
+@pytest.mark.parametrize("keep_names", [False, True])
+def test_a_power_cut_keeps_the_settings_of_a_topic_that_was_never_written(faulty, keep_names):
+    brokers, disk = faulty
+    brokers.ok("CREATE_TOPIC unused format=binary cleanup=compact")
+    brokers.stop()
+    disk.power_cut(keep_names=keep_names)
+    brokers.start()
+    assert brokers.ok("PRODUCE unused 0 key=k first")["offset"] == 0
+    brokers.stop()
+    disk.power_cut()
+    brokers.start()
+    assert brokers.ok("FETCH unused 0 0").values == ["first"]
+    assert read_partition_metadata(disk, brokers.data_dir() / "unused" / "partition-0").format == "binary"
 
 
 def fill_up(brokers):

@@ -147,6 +147,23 @@ def test_a_power_cut_on_every_node_loses_no_acknowledged_record_or_commit(make_c
     assert cluster.ok("FETCH_OFFSET g orders 0")["next_offset"] == 2
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("keep_names", [False, True])
+def test_after_a_power_cut_on_every_node_partitions_that_were_never_written_serve(make_cluster, keep_names):
+    cluster = make_cluster(faulty=True)
+    cluster.create("orders")
+    for disk in cluster.disks.values():
+        disk.fail_sync = lambda path: True
+    cluster.stop()
+    for disk in cluster.disks.values():
+        disk.fail_sync = lambda path: False
+        disk.power_cut(zeros=True, keep_names=keep_names)
+    cluster.start()
+    cluster.wait_for_isr("orders", [1, 2, 3])
+    cluster.write("orders", *VALUES)
+    assert cluster.read("orders") == VALUES
+
+
 @pytest.mark.parametrize("role", ["leader", pytest.param("follower", marks=pytest.mark.slow)])
 def test_a_replica_whose_fsync_fails_drops_out_until_it_is_restarted(make_cluster, role):
     cluster = make_cluster(faulty=True)
