@@ -4,6 +4,7 @@ Creating files is cheap, and most of a new partition's cost would be fsyncs. Wit
 so a power cut may leave any of these files missing or torn, and the log is simply made again.
 """
 
+import contextlib
 from pathlib import Path
 
 from storage.disk import Disk
@@ -11,13 +12,21 @@ from storage.errors import StorageError
 from storage.partition_metadata import CHECKPOINT_FILE, METADATA_FILE, PartitionMetadata, read_partition_metadata
 from storage.segment import LogSegment
 
-_EMPTY_FILES = ("0000000000.log", "manifest-0.txt")  # the manifest may not name the segment until that is durable
+_SEGMENT = "0000000000.log"
+_EMPTY_FILES = (_SEGMENT, "manifest-0.txt")  # the manifest may not name the segment until that is durable
 
 
 def is_new(disk: Disk, directory: Path) -> bool:
     """Whether the directory holds no trace of a record."""
     names = [name for name in disk.names(directory) if name not in (METADATA_FILE, CHECKPOINT_FILE)]
     return all(name in _EMPTY_FILES and disk.size(directory / name) == 0 for name in names)
+
+
+def is_torn(disk: Disk, directory: Path) -> bool:
+    """Whether it is a new log that no longer says whose it is. A segment that is all alone may be made by hand."""
+    if not disk.exists(directory) or read_partition_metadata(disk, directory):
+        return False
+    return is_new(disk, directory) and any(name != _SEGMENT for name in disk.names(directory))
 
 
 def claim(disk: Disk, directory: Path, metadata: PartitionMetadata) -> None:
@@ -36,6 +45,12 @@ def create_files(disk: Disk, directory: Path) -> None:
         disk.open_append(directory / name).close()
 
 
+def sync_metadata(disk: Disk, directory: Path) -> None:
+    if disk.exists(directory / METADATA_FILE):
+        with disk.open_append(directory / METADATA_FILE) as file:
+            file.sync()
+
+
 def sync_files(first: LogSegment) -> None:
     """Call this before the first write: a record in a directory that does not say whose it is would be a stranger's.
 
@@ -43,11 +58,11 @@ def sync_files(first: LogSegment) -> None:
     """
     disk, directory = first.disk, first.path.parent
     try:
-        if disk.exists(directory / METADATA_FILE):
-            with disk.open_append(directory / METADATA_FILE) as file:
-                file.sync()
+        sync_metadata(disk, directory)
         disk.sync_directory(directory)
     except OSError as error:
         if error.filename is None:  # only the opening, which may be tried again, names its file
+            with contextlib.suppress(OSError):  # the next start must write it again: a second fsync proves nothing
+                disk.remove(directory / METADATA_FILE)
             raise StorageError(first.fail(f"an fsync failed ({error.strerror or error})")) from None
         raise StorageError(f"cannot write to {directory}: {error}") from error

@@ -31,7 +31,7 @@ class LogSegments:
     """The segments of one log, oldest first, in `all`. A segment's `number` is its index in that list.
 
     The last is active, and its index is in memory. Each of the others is closed, and has an `.index` and a `.state`
-    file (derived.py). The manifest names them all (manifest.py).
+    file (derived.py). The manifest names them all (manifest.py), except in a new log (new_log.py).
 
     Invariant: the list is never empty, and each change is made in an order that leaves a whole log if a crash cuts it
     short. Nothing here locks. It is used inside `with log.segments()`, or by the log itself.

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from broker.runtime.fair_lock import FairLock
 from storage import PartitionLog, StorageError, new_log
 from storage.data_directory import OWN_DIRECTORY, DataDirectory
 from storage.events import EventKind, EventLog
-from storage.manifest import MANIFEST_NAME
+from storage.manifest import MANIFEST_NAME, read_manifests
 from storage.partition_metadata import (
     CHECKPOINT_FILE,
     METADATA_FILE,
@@ -60,7 +61,7 @@ class LogManager:
     def topics_to_adopt(self, metadata: ClusterMetadata) -> list[Proposal]:
         """Finish interrupted deletions. On a single broker, return the records that take in prepared directories."""
         counts: dict[str, int] = {}
-        formats: dict[str, str] = {}
+        formats: dict[str, str] = defaultdict(lambda: "json")
         for name, number in self._scan(metadata):
             path, topic = self.path(name, number), metadata.topics.get(name)
             with contextlib.suppress(OSError):  # if it matters, opening it will say what is wrong
@@ -72,7 +73,8 @@ class LogManager:
                         )
                     else:
                         counts[name] = max(counts.get(name, 0), number + 1)
-                        formats.setdefault(name, detect_format(self._disk, path))
+                        if not new_log.is_torn(self._disk, path):
+                            formats.setdefault(name, detect_format(self._disk, path))
         return [
             ("add_partitions", {"topic": name, "total": count})
             if name in metadata.topics
@@ -127,6 +129,8 @@ class LogManager:
             if self._disk.exists(path) and base_offsets(self._disk, path):
                 self._check_adoptable(path, topic)
             write_partition_metadata(self._disk, path, ours)
+        elif not any(read_manifests(self._disk, path).values()):  # it may be a new log that other files have joined
+            new_log.sync_metadata(self._disk, path)
 
     def make_directories(self, topic: str, numbers: list[int]) -> None:
         """Make several with one fsync, where `open` would take one for each. If this fails, `open` will say why."""
@@ -207,9 +211,8 @@ class LogManager:
     def _is_of_deleted_topic(self, name: str, number: int, deleted: dict[str, str]) -> bool:
         path = self.path(name, number)
         owner = read_partition_metadata(self._disk, path)
-        if owner is None:  # a power cut may tear a new log's file, and its empty segment must not bring the topic back
-            is_torn = self._disk.exists(path / METADATA_FILE) and new_log.is_new(self._disk, path)
-            return is_torn and name in deleted.values()
+        if owner is None:  # a new log's empty segment must not bring the topic back
+            return name in deleted.values() and new_log.is_torn(self._disk, path)
         if owner.cluster_id != self._data.cluster_id or owner.topic_id not in deleted:
             return False
         return self.path(deleted[owner.topic_id], number) == path  # or somebody has copied it under another name

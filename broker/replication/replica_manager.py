@@ -74,7 +74,7 @@ class ReplicaManager:
         return watch
 
     def wait_until_applied(self, index: int, deadline: float, or_until: Callable[[], object] = bool) -> None:
-        """`or_until` is for a caller that needs only some of the partitions. It is asked after each one opens."""
+        """`or_until` is for a caller that needs only some of the partitions. It is asked after each group opens."""
         with self.lock:
             self.lock.wait_for(
                 lambda: self.applied_index >= index or self.stopping.is_set() or or_until(), remaining(deadline)

@@ -143,3 +143,74 @@ def test_a_power_cut_does_not_bring_back_a_topic_that_was_deleted_before_its_fir
     assert read_partition_metadata(disk, tmp_path / "orders" / "partition-0") is None
     assert manager.topics_to_adopt(metadata) == []
     assert not (tmp_path / "orders").exists()
+
+
+@pytest.mark.parametrize("cause", ["set aside", "stray file"])
+def test_a_new_log_that_is_opened_again_among_other_files_still_knows_its_topic_after_a_power_cut(tmp_path, cause):
+    disk = FaultyDisk()
+    manager = manager_of(tmp_path, disk)
+    manager.open(TOPIC, 0, {}).close()
+    if cause == "set aside":
+        manager.set_aside("orders", 0)
+    else:
+        (manager.path("orders", 0) / ".DS_Store").touch()
+    write_one_record(manager)
+    disk.power_cut()
+    with manager.open(TOPIC, 0, {}) as log:
+        assert log.log_end == 1
+
+
+def test_a_metadata_file_whose_fsync_failed_is_written_again(tmp_path, monkeypatch):
+    """The system may have dropped its bytes, and a second fsync would report success all the same."""
+    disk, written = FaultyDisk(), []
+    manager = manager_of(tmp_path, disk)
+    disk.fail_sync = lambda path: path.name == METADATA_FILE
+    with pytest.raises(StorageError, match="an fsync failed"):
+        write_one_record(manager)
+    disk.fail_sync, write_some = lambda path: False, disk.write_some
+    monkeypatch.setattr(disk, "write_some", lambda path, *rest: written.append(path.name) or write_some(path, *rest))
+    assert write_one_record(manager) == 1
+    assert METADATA_FILE in written
+
+
+def test_a_topic_that_is_deleted_to_make_room_after_a_power_cut_does_not_come_back(tmp_path):
+    disk, metadata = FaultyDisk(), ClusterMetadata()
+    manager = manager_of(tmp_path, disk, peers={})
+    manager.open(TOPIC, 0, {}).close()
+    disk.power_cut(keep_names=True)
+    disk.full = True
+    with pytest.raises(StorageError, match="No space"):
+        manager.open(TOPIC, 0, {})
+    metadata.deleted_topics[TOPIC.topic_id] = TOPIC.name
+    manager.finish_deletion("orders", 0, metadata.deleted_topics)
+    assert manager.topics_to_adopt(metadata) == []
+
+
+def test_a_topic_that_is_deleted_after_its_first_fsync_failed_does_not_come_back(tmp_path):
+    disk, metadata = FaultyDisk(), ClusterMetadata()
+    manager = manager_of(tmp_path, disk, peers={})
+    disk.fail_sync = lambda path: path.name == METADATA_FILE
+    with pytest.raises(StorageError, match="an fsync failed"):
+        write_one_record(manager)
+    metadata.deleted_topics[TOPIC.topic_id] = TOPIC.name
+    assert manager.topics_to_adopt(metadata) == []
+    assert not (tmp_path / "orders").exists()
+
+
+def test_an_empty_segment_made_by_hand_is_adopted_under_a_deleted_topics_name(tmp_path):
+    manager, metadata = manager_of(tmp_path, FaultyDisk(), peers={}), ClusterMetadata()
+    metadata.deleted_topics[TOPIC.topic_id] = TOPIC.name
+    manager.path("orders", 0).mkdir(parents=True)
+    (manager.path("orders", 0) / "0000000000.log").touch()
+    assert [kind for kind, _ in manager.topics_to_adopt(metadata)] == ["create_topic"]
+
+
+def test_a_torn_new_log_does_not_decide_the_format_of_a_topic_that_is_adopted(tmp_path):
+    disk = FaultyDisk()
+    manager = manager_of(tmp_path, disk, peers={})
+    manager.open(TOPIC, 0, {}).close()
+    with manager.open(TOPIC, 1, {}) as log:
+        fill(log, 1)
+    disk.power_cut(keep_names=True)
+    [(_, topic)] = manager.topics_to_adopt(ClusterMetadata())  # as after removing __broker
+    assert topic == {"topic": "orders", "partitions": 2, "options": {"format": "binary"}}
