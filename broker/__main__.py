@@ -13,7 +13,7 @@ from broker.cli import launcher
 from broker.cli.options import config_from, make_parser
 from broker.cli.output import Output
 from broker.cli.stop_request import StopRequest
-from broker.runtime.heap import use_one_heap
+from broker.runtime.heap import set_up_heap
 from broker.runtime.tls import in_place_of_netcat, takes_plaintext
 from broker.server import KafkaServer, StartError
 from storage.events import EventKind
@@ -47,7 +47,7 @@ def main(arguments: list[str] | None = None) -> int:
     output.start_logging()
     sys.setswitchinterval(0.001)  # so that a waking Raft thread gets its turn soon; see runtime/fair_lock.py
     gc.set_threshold(50_000)  # a burst of writes makes objects by the thousand, and none of them in a cycle
-    use_one_heap()
+    set_up_heap()
     stop = StopRequest()
     if options.stop_with_stdin:
         threading.Thread(target=stop.make_at_end_of_input, daemon=True).start()

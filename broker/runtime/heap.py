@@ -1,21 +1,26 @@
-"""Two requests to Linux's C library, without which the process grows to twice its buffer budget.
+"""Requests to Linux's C library, about when memory is shared, kept and given back.
 
-Both do nothing on another system, or with another C library.
+They do nothing on another system, or with another C library.
 """
 
 import contextlib
 import sys
 
-_M_ARENA_MAX = -8  # from glibc's malloc.h
+_M_TOP_PAD, _M_ARENA_MAX = -2, -8  # from glibc's malloc.h
+_KEPT_FREE = 16 << 20
 
 
-def use_one_heap() -> None:
+def set_up_heap() -> None:
     """Call this before any thread starts. It changes the whole process, so only `python3 -m broker` does.
 
-    Threads would get separate heaps, and what one has freed would be no use to the others. Python runs one thread at a
-    time, so it would gain nothing in return.
+    Threads would get separate heaps, and what one has freed would be no use to the others: the process would grow to
+    twice its buffer budget. Python runs one thread at a time, so it would gain nothing in return.
+
+    The heap also keeps some free memory. Otherwise each large reply gives its pages back to the system, and the next
+    has them cleared and mapped again, which takes as long as the rest of the fetch.
     """
     _call("mallopt", _M_ARENA_MAX, 1)
+    _call("mallopt", _M_TOP_PAD, _KEPT_FREE)
 
 
 def give_back_freed_memory() -> None:
