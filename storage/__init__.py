@@ -20,6 +20,7 @@ The rest is detail to look up:
     recovery_point.py      how much of the last segment a start need not parse again
     state.py, producers.py leader epochs and producers' sequences, remembered from the log itself
     segments.py            opening a log's directory; adding, replacing and removing segments
+    new_log.py             a log that has never been written, and so is not synced yet
     derived.py             the index and state files of closed segments
     manifest.py            noticing a segment that has gone
     truncation.py          how a follower cuts its log back

@@ -5,7 +5,8 @@ tickets in both its snapshot and its log; all ended by kill -9. format-2/ has th
 killed twice, and with a fenced member. Its `over-time` has altered settings and deleted records, in its snapshot and
 in its log, and placeholders and expired tombstones in both segment formats. Its `kafka-groups` has a group whose
 leader assigns and a mixed one, once in its snapshot and once in its log. Its `many-producers` is one partition,
-with state files that leave out the log's state, the one that retention keeps, and a recovery point.
+with state files that leave out the log's state, the one that retention keeps, and a recovery point. In its
+`new-log`, one partition has never been written.
 """
 
 import shutil
@@ -97,6 +98,13 @@ def test_format_2_keeps_kafka_clients_their_bytes_and_their_commits(tmp_path, gr
         mixed = f"{group}-mixed"
         assert broker.ok(f"HEARTBEAT {mixed} typist")["pending"] == {mixed: [1]}
         assert broker.ok(f"FETCH_OFFSETS {mixed}")["offsets"] == [{"topic": group, "partition": 1, "next_offset": 2}]
+
+
+def test_format_2_keeps_a_partition_that_was_never_written(tmp_path):
+    shutil.copytree(FIXTURES / "format-2" / "new-log", tmp_path / "data" / "node-1")
+    with Brokers(tmp_path / "data") as broker:
+        assert [broker.ok(f"PRODUCE orders {number} next")["offset"] for number in (0, 1)] == [0, 1]
+        assert broker.ok("FETCH orders 1 0").values == ["only", "next"]
 
 
 def test_format_2_keeps_the_producers_that_few_state_files_hold(tmp_path):
