@@ -131,18 +131,22 @@ def test_with_fsync_never_a_clean_stop_leaves_no_doubt(make_cluster):
 
 
 @pytest.mark.slow
-def test_a_power_cut_on_every_node_loses_no_acknowledged_record_or_commit(make_cluster):
-    cluster = make_cluster(faulty=True)
-    cluster.create("orders")
-    cluster.write("orders", *VALUES)
-    cluster.ok("COMMIT_OFFSET g orders 0 2")
+def cut_all_power_and_start_again(cluster, **how):
     for disk in cluster.disks.values():
         disk.fail_sync = lambda path: True
     cluster.stop()
     for disk in cluster.disks.values():
         disk.fail_sync = lambda path: False
-        disk.power_cut()
+        disk.power_cut(**how)
     cluster.start()
+
+
+def test_a_power_cut_on_every_node_loses_no_acknowledged_record_or_commit(make_cluster):
+    cluster = make_cluster(faulty=True)
+    cluster.create("orders")
+    cluster.write("orders", *VALUES)
+    cluster.ok("COMMIT_OFFSET g orders 0 2")
+    cut_all_power_and_start_again(cluster)
     assert cluster.read("orders") == VALUES
     assert cluster.ok("FETCH_OFFSET g orders 0")["next_offset"] == 2
 
@@ -152,13 +156,7 @@ def test_a_power_cut_on_every_node_loses_no_acknowledged_record_or_commit(make_c
 def test_after_a_power_cut_on_every_node_partitions_that_were_never_written_serve(make_cluster, keep_names):
     cluster = make_cluster(faulty=True)
     cluster.create("orders")
-    for disk in cluster.disks.values():
-        disk.fail_sync = lambda path: True
-    cluster.stop()
-    for disk in cluster.disks.values():
-        disk.fail_sync = lambda path: False
-        disk.power_cut(zeros=True, keep_names=keep_names)
-    cluster.start()
+    cut_all_power_and_start_again(cluster, zeros=True, keep_names=keep_names)
     cluster.wait_for_isr("orders", [1, 2, 3])
     cluster.write("orders", *VALUES)
     assert cluster.read("orders") == VALUES
