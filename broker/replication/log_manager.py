@@ -32,7 +32,7 @@ _UNSYNCED_FILE = "unsynced.json"  # is there while logs may hold writes that a p
 
 
 class LogManager:
-    """Opens, adopts and removes the directories under the data directory, for ReplicaManager and on its threads.
+    """Opens, adopts and removes the directories under the data directory, for ReplicaManager and on its thread.
 
     Invariant: records are deleted only if their directory's metadata file names this cluster, and the id and name of a
     deleted topic. The metadata is the truth about which topics exist, so none of this runs before it has caught up.
@@ -124,7 +124,7 @@ class LogManager:
     def _claim_used(self, topic: Topic, number: int, ours: PartitionMetadata, deleted: dict[str, str]) -> None:
         """The directory holds this partition's log, or a deleted topic's, or one that may be adopted."""
         path = self.path(topic.name, number)
-        self._remove_if_deleted(topic.name, number, deleted)
+        self.finish_deletion(topic.name, number, deleted)
         if read_partition_metadata(self._disk, path) != ours:
             if self._disk.exists(path) and base_offsets(self._disk, path):
                 self._check_adoptable(path, topic)
@@ -188,25 +188,20 @@ class LogManager:
         return aside
 
     def finish_deletion(self, name: str, number: int, deleted: dict[str, str]) -> None:
-        """Remove the directory if it is a deleted topic's, and the topic's own with the last of them."""
-        parent = self.path(name, number).parent
-        if self._remove_if_deleted(name, number, deleted) and not self._disk.names(parent):
-            self._disk.remove(parent)
-
-    def _remove_if_deleted(self, name: str, number: int, deleted: dict[str, str]) -> bool:
-        """Returns whether the directory was a deleted topic's.
+        """Remove the directory if it is a deleted topic's, and the topic's own with the last of them.
 
         Its metadata file goes last, or a crash would leave a directory that the next start adopts.
         """
         if not self._is_of_deleted_topic(name, number, deleted):
-            return False
+            return
         path = self.path(name, number)
         for file in self._disk.names(path):
             if file != METADATA_FILE:
                 self._disk.remove(path / file)
         self._disk.sync_directory(path)
         self._disk.remove(path)
-        return True
+        if not self._disk.names(path.parent):
+            self._disk.remove(path.parent)
 
     def _is_of_deleted_topic(self, name: str, number: int, deleted: dict[str, str]) -> bool:
         path = self.path(name, number)
