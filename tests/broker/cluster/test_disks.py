@@ -130,7 +130,6 @@ def test_with_fsync_never_a_clean_stop_leaves_no_doubt(make_cluster):
     assert cluster.read("orders") == VALUES
 
 
-@pytest.mark.slow
 def cut_all_power_and_start_again(cluster, **how):
     for disk in cluster.disks.values():
         disk.fail_sync = lambda path: True
@@ -141,6 +140,7 @@ def cut_all_power_and_start_again(cluster, **how):
     cluster.start()
 
 
+@pytest.mark.slow
 def test_a_power_cut_on_every_node_loses_no_acknowledged_record_or_commit(make_cluster):
     cluster = make_cluster(faulty=True)
     cluster.create("orders")
