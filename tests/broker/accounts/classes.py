@@ -47,6 +47,13 @@ class Class(Brokers):
         talker.ok(f"AUTH {self.tokens[who]}")
         return talker
 
+    def publish(self, topic, access):
+        """The teacher creates the topic and opens it to the class. Returns the teacher's connection."""
+        teacher = self.login("teacher")
+        teacher.ok(f"CREATE_TOPIC {topic}")
+        teacher.ok(f"PUBLISH_TOPIC {topic} {access}")
+        return teacher
+
     def ok(self, line, node=1):
         with self.login("teacher", node) as talker:
             return talker.ok(line)

@@ -12,10 +12,7 @@ ENDED = "INVALID_FETCH_SESSION"
 
 @pytest.fixture
 def teacher(room):
-    teacher = room.login("teacher")
-    teacher.ok("CREATE_TOPIC news")
-    teacher.ok("PUBLISH_TOPIC news read")
-    return teacher
+    return room.publish("news", "read")
 
 
 def test_a_student_reads_and_forgets_under_their_own_names(room, teacher):
@@ -36,11 +33,10 @@ def test_a_session_ends_when_another_account_logs_in_on_its_connection(room, tea
     assert talker.ask("FETCH_MANY session=1").code == ENDED
 
 
-def test_a_session_ends_when_a_name_comes_to_mean_another_topic(room, teacher):
+def test_a_session_ends_when_a_name_comes_to_mean_another_topic(room):
     ann = room.login("ann")
     ann.ok("CREATE_TOPIC notes")
-    teacher.ok("CREATE_TOPIC notes")
-    teacher.ok("PUBLISH_TOPIC notes read")
+    room.publish("notes", "read")
     ann.ok("FETCH_MANY notes:0:0 session=0")
     ann.ok("DELETE_TOPIC notes")
     assert ann.ask("FETCH_MANY session=1").code == ENDED

@@ -11,10 +11,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def teacher(room):
-    teacher = room.login("teacher")
-    teacher.ok("CREATE_TOPIC news")
-    teacher.ok("PUBLISH_TOPIC news write")
-    return teacher
+    return room.publish("news", "write")
 
 
 def test_a_fetch_that_is_waiting_gets_nothing_once_the_topic_is_private(room, teacher, monkeypatch):
